@@ -1,0 +1,134 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// A Client talks to one agent. A missing process or file is fs.ErrNotExist, and a
+// call that got no reply is wire.ErrBroken.
+type Client struct{ Dial wire.Dialer }
+
+// Boot sets the container up and starts its command.
+func (c Client) Boot(ctx context.Context, boot Boot) error {
+	_, err := MethodBoot.Call(ctx, c.Dial, boot)
+	return err
+}
+
+// Start starts a process. It reads stdin, to the end, only in the mode StdinData.
+func (c Client) Start(ctx context.Context, spec ProcessSpec, stdin io.Reader) (Process, error) {
+	return MethodStart.Stream(ctx, c.Dial, spec, stdin, io.Discard)
+}
+
+// Wait returns once the process has exited, whatever became of its children.
+func (c Client) Wait(ctx context.Context, id string) (Process, error) {
+	return MethodWait.Call(ctx, c.Dial, id)
+}
+
+// Processes lists what was started and not forgotten, oldest first.
+func (c Client) Processes(ctx context.Context) ([]Process, error) {
+	return MethodProcesses.Call(ctx, c.Dial, wire.None{})
+}
+
+// Output returns the part of a stream that the agent holds from the query's offset on.
+func (c Client) Output(ctx context.Context, query OutputQuery) ([]byte, OutputSpan, error) {
+	var data cappedBuffer
+	span, err := MethodOutput.Stream(ctx, c.Dial, query, nil, &data)
+	return data.buffer.Bytes(), span, err
+}
+
+type cappedBuffer struct{ buffer bytes.Buffer }
+
+func (b *cappedBuffer) Write(data []byte) (int, error) {
+	if b.buffer.Len()+len(data) > OutputBufferBytes {
+		return 0, errors.New("the sandbox sent more output than it can hold")
+	}
+	return b.buffer.Write(data)
+}
+
+// Input copies data to the standard input of a process started with StdinOpen.
+func (c Client) Input(ctx context.Context, input Input, data io.Reader) error {
+	_, err := MethodInput.Stream(ctx, c.Dial, input, data, io.Discard)
+	return err
+}
+
+// Resize changes the size of a process's terminal.
+func (c Client) Resize(ctx context.Context, resize Resize) error {
+	_, err := MethodResize.Call(ctx, c.Dial, resize)
+	return err
+}
+
+// Signal signals a process and all that it started, also after it has exited itself.
+func (c Client) Signal(ctx context.Context, signal Signal) error {
+	_, err := MethodSignal.Call(ctx, c.Dial, signal)
+	return err
+}
+
+// Forget drops a process and its output. One that still runs is killed with its tree.
+func (c Client) Forget(ctx context.Context, id string) error {
+	_, err := MethodForget.Call(ctx, c.Dial, id)
+	return err
+}
+
+// Read copies a regular file to w. The caller bounds the size, by failing w.
+func (c Client) Read(ctx context.Context, path string, w io.Writer) error {
+	_, err := MethodRead.Stream(ctx, c.Dial, path, nil, w)
+	return err
+}
+
+// Stat describes what path leads to.
+func (c Client) Stat(ctx context.Context, path string) (FileInfo, error) {
+	return MethodStat.Call(ctx, c.Dial, path)
+}
+
+// Write unpacks a tar of files, directories and links at the container's root.
+// Parents are created, existing directories stay as they are, and a file appears
+// whole or not at all.
+func (c Client) Write(ctx context.Context, write Write, archive io.Reader) error {
+	_, err := MethodWrite.Stream(ctx, c.Dial, write, archive, io.Discard)
+	return err
+}
+
+// Archive copies what is in a directory to w, as a tar of files, directories and links.
+func (c Client) Archive(ctx context.Context, dir string, w io.Writer) error {
+	_, err := MethodArchive.Stream(ctx, c.Dial, dir, nil, w)
+	return err
+}
+
+// Remove deletes a file, a link or an empty directory.
+func (c Client) Remove(ctx context.Context, path string) error {
+	_, err := MethodRemove.Call(ctx, c.Dial, path)
+	return err
+}
+
+// WhileFrozen runs work with every process of the container stopped. They carry on
+// afterwards, also if the caller dies.
+func (c Client) WhileFrozen(ctx context.Context, work func() error) error {
+	hold, release := io.Pipe()
+	frozen, thawed := make(signalOnWrite, 1), make(chan error, 1)
+	go func() {
+		_, err := MethodFreeze.Stream(ctx, c.Dial, wire.None{}, hold, frozen)
+		thawed <- err
+	}()
+	select {
+	case <-frozen:
+		err := work()
+		return errors.Join(err, release.Close(), <-thawed)
+	case err := <-thawed:
+		return errors.Join(errors.New("the sandbox could not be paused"), err, release.Close())
+	}
+}
+
+type signalOnWrite chan struct{}
+
+func (s signalOnWrite) Write(data []byte) (int, error) {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+	return len(data), nil
+}

@@ -1,0 +1,56 @@
+// Command sandbox-agent is the provider's helper: the first process of every
+// container, and the supervisor of every local sandbox. Users never run it.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/server"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// Keeps other goroutines off the main thread, which alone cannot end after leaving a namespace.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == "serve":
+		return serve()
+	case len(args) == 2 && args[0] == "enter":
+		return host.Enter(args[1])
+	case len(args) == 2 && args[0] == "job":
+		return host.Run(args[1])
+	}
+	return errors.New("this program is started by terraform-provider-sandbox")
+}
+
+type stdio struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func serve() error {
+	// Polled rather than blocking, so that the agent's threads stay free.
+	if err := errors.Join(unix.SetNonblock(0, true), unix.SetNonblock(1, true)); err != nil {
+		return err
+	}
+	listener, err := wire.Listen(stdio{os.NewFile(0, "stdin"), os.NewFile(1, "stdout")})
+	if err != nil {
+		return err
+	}
+	return server.Serve(listener)
+}

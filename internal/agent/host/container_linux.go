@@ -1,0 +1,142 @@
+package host
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// A running container, whose agent the supervisor relays calls to.
+type running struct {
+	Container
+	dir   string
+	agent *os.Process
+	// exited closes once the agent is reaped, which Linux delays until the rest of the container is.
+	exited chan struct{}
+	group  cgroup.Group
+}
+
+func (p Plan) runtime(args ...string) *exec.Cmd {
+	return exec.Command(p.Runtime[0], slices.Concat(p.Runtime[1:], []string{"--root", absolute(runtimeDir)}, args)...)
+}
+
+func absolute(path string) string {
+	dir, _ := os.Getwd() // the runtime reports a path that does not exist
+	return filepath.Join(dir, path)
+}
+
+// deleteFromRuntime removes the container's cgroups. It fails for one that was never created.
+func (p Plan) deleteFromRuntime(c Container) { _ = p.runtime("delete", "--force", c.RuntimeID).Run() }
+
+func (c *running) mount(rootless, volatile bool) error {
+	if err := mountRoot(c.dir, rootless, volatile); err != nil {
+		return err
+	}
+	tmp := filepath.Join(c.dir, TmpDir)
+	if err := makeDirs(tmp); err != nil {
+		return err
+	}
+	if err := unix.Chmod(tmp, 0o1777); err != nil || !c.ReadOnlyRoot {
+		return err
+	}
+	return sealRoot(absolute(filepath.Join(c.dir, RootDir)), c.WorkingDir)
+}
+
+// start runs the container with a socket as its agent's standard input and output.
+// No path in the sandbox leads to that socket, and its closing ends the agent, so a
+// container cannot outlive its supervisor.
+func (c *running) start(plan Plan) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	near, far := os.NewFile(uintptr(pair[0]), "agent"), os.NewFile(uintptr(pair[1]), "agent")
+	defer closeAll(near, far)
+
+	log, pidFile := absolute(filepath.Join(c.dir, "runtime.log")), absolute(filepath.Join(c.dir, "pid"))
+	run := plan.runtime("--log", log, "--log-format", "json",
+		"run", "--detach", "--bundle", absolute(c.dir), "--pid-file", pidFile, c.RuntimeID)
+	run.Stdin, run.Stdout, run.Stderr = far, far, os.Stderr
+	if err := run.Run(); err != nil {
+		return fmt.Errorf("%s could not start the container: %s", filepath.Base(plan.Runtime[0]), runtimeReason(log, err))
+	}
+	if err := c.adopt(pidFile); err != nil {
+		return err
+	}
+	stream, err := net.FileConn(near)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("unix", filepath.Join(c.dir, AgentSocket))
+	if err != nil {
+		return err
+	}
+	go func() {
+		_ = wire.Relay(listener, stream) // however it ends, an agent out of reach is useless
+		_ = c.agent.Kill()
+	}()
+	return nil
+}
+
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}
+
+// adopt takes over the agent, which became the supervisor's child when the runtime exited.
+func (c *running) adopt(pidFile string) error {
+	written, err := os.ReadFile(pidFile)
+	if err != nil {
+		return err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(written)))
+	if err != nil {
+		return err
+	}
+	if c.agent, err = os.FindProcess(pid); err != nil {
+		return err
+	}
+	go func() {
+		defer close(c.exited)
+		_, _ = c.agent.Wait()
+	}()
+	if !c.OwnCgroup {
+		return nil
+	}
+	if c.group, err = cgroup.Of(pid); err != nil {
+		return err
+	}
+	return c.group.Verify(c.Limits)
+}
+
+func runtimeReason(log string, fallback error) string {
+	content, _ := os.ReadFile(log) // no log leaves the fallback
+	reason := fallback.Error()
+	for line := range bytes.Lines(content) {
+		var entry struct{ Level, Msg string }
+		if json.Unmarshal(line, &entry) == nil && entry.Level == "error" {
+			reason = entry.Msg
+		}
+	}
+	return reason
+}
+
+func (c *running) kill() {
+	if c.agent != nil {
+		_ = c.agent.Kill() // it may be dead already
+		<-c.exited
+	}
+}

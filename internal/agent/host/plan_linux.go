@@ -1,0 +1,96 @@
+package host
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// The files of a sandbox's directory.
+const (
+	PlanFile      = "plan.json"
+	EndingFile    = "ending.json"
+	DetachedFile  = "detached"
+	ControlSocket = "control.sock"
+	NetworkFile   = "netns"
+	runtimeDir    = "runtime"
+)
+
+// The files of a container's directory, and of a layer's while it is unpacked.
+const (
+	// LowerDir holds links to the layers, named by their position from 0, the lowest.
+	// Mount options have room for few paths, and none with a comma or a colon.
+	LowerDir    = "l"
+	UpperDir    = "upper"
+	RootDir     = "rootfs"
+	TmpDir      = "tmp"
+	AgentSocket = "agent.sock"
+	workDir     = "work"
+	baseDir     = "base"
+)
+
+// Ready is what a supervisor prints once its sandbox is up.
+const Ready = "ready\n"
+
+// ContainerDir names the directory of the plan's container at index.
+func ContainerDir(index int) string { return strconv.Itoa(index) }
+
+// A Plan tells a supervisor what to run.
+type Plan struct {
+	// Runtime is the OCI runtime and its global options.
+	Runtime    []string    `json:"runtime"`
+	Containers []Container `json:"containers"`
+	ExpiresAt  time.Time   `json:"expires_at,omitzero"`
+	// KeepFiles leaves the files in place at expiry.
+	KeepFiles bool `json:"keep_files,omitempty"`
+}
+
+// A Container is one of a plan's. Its directory holds the runtime's config.json.
+type Container struct {
+	Name         string        `json:"name"`
+	RuntimeID    string        `json:"runtime_id"`
+	WorkingDir   string        `json:"working_dir"`
+	ReadOnlyRoot bool          `json:"read_only_root,omitempty"`
+	Limits       cgroup.Limits `json:"limits"`
+	// OwnCgroup is false where the container shares its caller's, whose counters mean nothing.
+	OwnCgroup    bool  `json:"own_cgroup,omitempty"`
+	StorageBytes int64 `json:"storage_bytes,omitempty"`
+}
+
+// Cause says why a sandbox's processes ended.
+type Cause string
+
+// The causes.
+const (
+	Stopped     Cause = "stopped"
+	Expired     Cause = "expired"
+	Killed      Cause = "killed"
+	OutOfMemory Cause = "memory"
+	OutOfSpace  Cause = "storage"
+)
+
+// An Ending records why a sandbox ended, and which container was to blame, if any.
+type Ending struct {
+	Cause     Cause  `json:"cause"`
+	Container string `json:"container,omitempty"`
+}
+
+// Status is a supervisor's view of its sandbox.
+type Status struct {
+	// Ending is nil while the sandbox runs.
+	Ending *Ending                `json:"ending,omitempty"`
+	Hits   map[string]cgroup.Hits `json:"hits"`
+}
+
+// The supervisor's methods.
+var (
+	MethodStatus = wire.Method[wire.None, Status]("status")
+	// MethodEnforce measures storage now, ends a sandbox that is over its limit, and gives the status.
+	MethodEnforce = wire.Method[wire.None, Status]("enforce")
+	// MethodStop ends every process and keeps the files.
+	MethodStop = wire.Method[wire.None, Status]("stop")
+	// MethodDelete makes the supervisor end every process, remove its directory and exit.
+	MethodDelete = wire.Method[wire.None, wire.None]("delete")
+)

@@ -1,0 +1,206 @@
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+type supervisor struct {
+	plan       Plan
+	containers []*running
+	// doomed closes when the sandbox is to be removed, and ended once its processes are gone.
+	doomed, ended chan struct{}
+	doom          func()
+
+	mu     sync.Mutex
+	ending *Ending
+}
+
+func supervise(job Job) error {
+	dir, err := scratch.Join(absolute("."))
+	if err != nil {
+		return err
+	}
+	defer dir.Release()
+	s := &supervisor{doomed: make(chan struct{}), ended: make(chan struct{})}
+	s.doom = sync.OnceFunc(func() { close(s.doomed) })
+	if err := ReadJSON(PlanFile, &s.plan); err != nil {
+		return err
+	}
+	// Also keeps a write to a dead provider from killing the supervisor before it has cleaned up.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE, unix.SIGHUP)
+
+	startErr := s.start(job.Rootless)
+	if startErr == nil {
+		_, startErr = os.Stdout.WriteString(Ready)
+	}
+	if startErr == nil && !s.watch(signals) {
+		return nil
+	}
+	s.end(Ending{Cause: Stopped})
+	return errors.Join(startErr, removeContents(), dir.Remove())
+}
+
+func (s *supervisor) start(rootless bool) error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if err := createNetwork(); err != nil {
+		return err
+	}
+	for i, container := range s.plan.Containers {
+		c := &running{Container: container, dir: ContainerDir(i), exited: make(chan struct{})}
+		s.containers = append(s.containers, c)
+		if err := c.mount(rootless, !s.plan.KeepFiles); err != nil {
+			return err
+		}
+		if err := c.start(s.plan); err != nil {
+			return err
+		}
+	}
+	listener, err := net.Listen("unix", ControlSocket)
+	if err != nil {
+		return err
+	}
+	go s.controlServer().Serve(listener) //nolint:errcheck // serves until the process exits
+	return nil
+}
+
+// watch returns when the supervisor has nothing left to do, and says whether the files go too.
+func (s *supervisor) watch(signals <-chan os.Signal) (remove bool) {
+	for _, c := range s.containers {
+		go s.watchAgent(c)
+		if c.StorageBytes > 0 {
+			go s.watchStorage(c)
+		}
+	}
+	if !s.plan.ExpiresAt.IsZero() {
+		go s.watchClock()
+	}
+	go func() {
+		<-signals
+		s.end(Ending{Cause: Killed})
+	}()
+	detached := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		if _, err := os.Stat(DetachedFile); err != nil {
+			s.doom()
+			return
+		}
+		close(detached)
+	}()
+
+	for _, event := range []chan struct{}{detached, s.ended} {
+		select {
+		case <-s.doomed:
+			return true
+		case <-event:
+		}
+	}
+	return s.status().Ending.Cause == Expired && !s.plan.KeepFiles
+}
+
+func (s *supervisor) watchAgent(c *running) {
+	<-c.exited
+	ending := Ending{Cause: Killed, Container: c.Name}
+	if c.group.Hits().OOMKills > 0 {
+		ending.Cause = OutOfMemory
+	}
+	s.end(ending)
+}
+
+// watchClock sleeps in short spells, since timers stand still while a laptop is suspended.
+func (s *supervisor) watchClock() {
+	for left := time.Until(s.plan.ExpiresAt); left > 0; left = time.Until(s.plan.ExpiresAt) {
+		time.Sleep(min(left, 5*time.Second))
+	}
+	s.end(Ending{Cause: Expired})
+}
+
+// watchStorage spends at most a tenth of a core on measuring.
+func (s *supervisor) watchStorage(c *running) {
+	for pause := time.Duration(0); ; {
+		select {
+		case <-s.ended:
+			return
+		case <-time.After(max(pause, 200*time.Millisecond)):
+		}
+		began := time.Now()
+		s.enforceStorage(c)
+		pause = 9 * time.Since(began)
+	}
+}
+
+func (s *supervisor) enforceStorage(c *running) {
+	if c.StorageBytes > 0 && c.storageUsed() > c.StorageBytes {
+		s.end(Ending{Cause: OutOfSpace, Container: c.Name})
+	}
+}
+
+// end kills every process and removes every mount and cgroup. The first reason given stands.
+func (s *supervisor) end(ending Ending) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ending != nil {
+		return
+	}
+	s.ending = &ending
+	for _, c := range s.containers {
+		c.kill()
+		s.plan.deleteFromRuntime(c.Container)
+		_ = unix.Unmount(filepath.Join(c.dir, RootDir), unix.MNT_DETACH) // it may never have been mounted
+	}
+	_ = unix.Unmount(NetworkFile, unix.MNT_DETACH)
+	if record, err := json.Marshal(ending); err == nil {
+		_ = scratch.WriteFile(EndingFile, record, 0o600) // without it the sandbox reads as lost
+	}
+	close(s.ended)
+}
+
+func (s *supervisor) status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := Status{Ending: s.ending, Hits: map[string]cgroup.Hits{}}
+	for _, c := range s.containers {
+		status.Hits[c.Name] = c.group.Hits()
+	}
+	return status
+}
+
+func (s *supervisor) controlServer() *wire.Server {
+	var server wire.Server
+	MethodStatus.Handle(&server, func(context.Context, wire.None) (Status, error) { return s.status(), nil })
+	MethodEnforce.Handle(&server, func(context.Context, wire.None) (Status, error) {
+		for _, c := range s.containers {
+			s.enforceStorage(c)
+		}
+		return s.status(), nil
+	})
+	MethodStop.Handle(&server, func(context.Context, wire.None) (Status, error) {
+		s.end(Ending{Cause: Stopped})
+		return s.status(), nil
+	})
+	MethodDelete.Handle(&server, func(ctx context.Context, none wire.None) (wire.None, error) {
+		s.doom()
+		<-ctx.Done() // the process exits first, which is how the caller knows that it is done
+		return none, nil
+	})
+	return &server
+}

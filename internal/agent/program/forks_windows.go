@@ -1,0 +1,3 @@
+package program
+
+func holdForks() (release func()) { return func() {} }

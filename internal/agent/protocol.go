@@ -1,0 +1,174 @@
+// Package agent is the protocol and client of the small program that is the first
+// process of every container. The program shares its sandbox with untrusted code,
+// so nothing that it sends is trusted.
+package agent
+
+import (
+	"io/fs"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// The agent's methods. Client documents each.
+var (
+	MethodBoot      = wire.Method[Boot, wire.None]("boot")
+	MethodStart     = wire.Method[ProcessSpec, Process]("start")
+	MethodWait      = wire.Method[string, Process]("wait")
+	MethodProcesses = wire.Method[wire.None, []Process]("processes")
+	MethodOutput    = wire.Method[OutputQuery, OutputSpan]("output")
+	MethodInput     = wire.Method[Input, wire.None]("input")
+	MethodResize    = wire.Method[Resize, wire.None]("resize")
+	MethodSignal    = wire.Method[Signal, wire.None]("signal")
+	MethodForget    = wire.Method[string, wire.None]("forget")
+	MethodRead      = wire.Method[string, wire.None]("read")
+	MethodStat      = wire.Method[string, FileInfo]("stat")
+	MethodWrite     = wire.Method[Write, wire.None]("write")
+	MethodArchive   = wire.Method[string, wire.None]("archive")
+	MethodRemove    = wire.Method[string, wire.None]("remove")
+	MethodFreeze    = wire.Method[wire.None, wire.None]("freeze")
+)
+
+const (
+	// MainProcess is the ID of the process that a container's command starts.
+	MainProcess = "main"
+	// Threads is how many of a container's process slots the agent keeps for itself.
+	Threads = 12
+	// OutputBufferBytes is how much of each stream the agent holds.
+	OutputBufferBytes = 2 << 20
+)
+
+// Boot sets a container up. No other call works before it, and it works once.
+type Boot struct {
+	User       string   `json:"user"`
+	WorkingDir string   `json:"working_dir"`
+	Env        []string `json:"env"`
+	// Command is started at once, as MainProcess.
+	Command []string `json:"command,omitempty"`
+	// Probe is the one argument list that may be started when AllowExecute is false.
+	Probe        []string `json:"probe,omitempty"`
+	AllowExecute bool     `json:"allow_execute"`
+	// ReserveThreads makes the agent take its Threads before a workload can use up the limit.
+	ReserveThreads bool `json:"reserve_threads,omitempty"`
+}
+
+// StdinMode says what a process reads.
+type StdinMode string
+
+// The modes of standard input.
+const (
+	StdinNone StdinMode = ""
+	// StdinData is the data sent with Start, and then the end of the file.
+	StdinData StdinMode = "data"
+	// StdinOpen is whatever Input sends, until it closes it.
+	StdinOpen StdinMode = "open"
+)
+
+// A ProcessSpec says what to start. Empty fields take the container's values.
+type ProcessSpec struct {
+	// ID is chosen by the caller. An ID that is in use is refused, so nothing runs twice.
+	ID   string   `json:"id"`
+	Argv []string `json:"argv"`
+	// Env is laid over the container's.
+	Env  []string `json:"env,omitempty"`
+	Dir  string   `json:"dir,omitempty"`
+	User string   `json:"user,omitempty"`
+	// Title is what listings show for the process.
+	Title   string        `json:"title,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+	Stdin   StdinMode     `json:"stdin,omitempty"`
+	// Terminal joins all three streams to a new terminal, read as Stdout.
+	Terminal *WindowSize `json:"terminal,omitempty"`
+	// A Background process outlives its caller, and its oldest output gives way to the
+	// newest. Any other waits for its output to be read, and is killed soon after
+	// nobody is waiting for it.
+	Background bool `json:"background,omitempty"`
+}
+
+// WindowSize is the size of a terminal.
+type WindowSize struct {
+	Rows    uint16 `json:"rows"`
+	Columns uint16 `json:"columns"`
+}
+
+// A Process is the state of something that was started.
+type Process struct {
+	ID         string    `json:"id"`
+	PID        int       `json:"pid"`
+	Title      string    `json:"title"`
+	Background bool      `json:"background"`
+	StartedAt  time.Time `json:"started_at"`
+	Running    bool      `json:"running"`
+	// ExitCode is -1 after a timeout, 128+N after signal N, and 127 or 126 for a
+	// program that was not found or could not be started.
+	ExitCode int           `json:"exit_code"`
+	TimedOut bool          `json:"timed_out"`
+	Duration time.Duration `json:"duration"`
+}
+
+// Stream names one of a process's outputs.
+type Stream int
+
+// The output streams.
+const (
+	Stdout Stream = 1
+	Stderr Stream = 2
+)
+
+// An OutputQuery asks for a stream from Offset on, and acknowledges all before it.
+type OutputQuery struct {
+	ID     string `json:"id"`
+	Stream Stream `json:"stream"`
+	// A negative Offset counts back from the end.
+	Offset int64 `json:"offset"`
+	// Wait holds the call until there is something to return.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// An OutputSpan places the data that a query returned.
+type OutputSpan struct {
+	// Start is past the offset asked for when older output is gone.
+	Start int64 `json:"start"`
+	// Ended means that nothing will ever follow the data.
+	Ended bool `json:"ended"`
+}
+
+// Input addresses the standard input of a process.
+type Input struct {
+	ID    string `json:"id"`
+	Close bool   `json:"close"`
+}
+
+// Resize changes the terminal of a process.
+type Resize struct {
+	ID   string     `json:"id"`
+	Size WindowSize `json:"size"`
+}
+
+// Signal is sent to a process and to all that it started.
+type Signal struct {
+	ID string `json:"id"`
+	// Number is Linux's, whatever the caller runs on.
+	Number int `json:"number"`
+}
+
+// Linux's signal numbers.
+const (
+	SIGINT  = 2
+	SIGKILL = 9
+	SIGTERM = 15
+)
+
+// Write describes an upload.
+type Write struct {
+	// Owner gets what is created. Empty means the container's user.
+	Owner string `json:"owner,omitempty"`
+}
+
+// FileInfo describes what a path leads to.
+type FileInfo struct {
+	Mode fs.FileMode `json:"mode"`
+	Size int64       `json:"size"`
+	// SHA256 is set for a regular file.
+	SHA256 string `json:"sha256,omitempty"`
+}

@@ -1,0 +1,81 @@
+package server
+
+import (
+	"context"
+	"sync"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+)
+
+// A buffer holds the latest part of an output stream, to be read by offset.
+type buffer struct {
+	mu      sync.Mutex
+	changed *sync.Cond
+	// data[0] is the byte at offset start. Bytes in it are never rewritten, so
+	// readers can keep a slice of it after unlocking.
+	data  []byte
+	start int64
+	ended bool
+	// A lossless buffer blocks its writer when full. Any other drops its oldest bytes.
+	lossless bool
+}
+
+// Small, because it counts against the sandbox's memory limit and a reader is waiting anyway.
+const losslessBytes = 512 << 10
+
+func newBuffer(lossless bool) *buffer {
+	b := &buffer{lossless: lossless}
+	b.changed = sync.NewCond(&b.mu)
+	return b
+}
+
+// Write discards what comes after the end, so that a process's leftover children never block.
+func (b *buffer) Write(data []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.lossless && !b.ended && len(b.data) >= losslessBytes {
+		b.changed.Wait()
+	}
+	if !b.ended {
+		b.data = append(b.data, data...)
+		b.drop(int64(len(b.data) - agent.OutputBufferBytes))
+		b.changed.Broadcast()
+	}
+	return len(data), nil
+}
+
+func (b *buffer) drop(count int64) {
+	count = max(0, min(count, int64(len(b.data))))
+	b.data, b.start = b.data[count:], b.start+count
+}
+
+func (b *buffer) end() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ended = true
+	b.changed.Broadcast()
+}
+
+func (b *buffer) read(ctx context.Context, query agent.OutputQuery) ([]byte, agent.OutputSpan) {
+	defer context.AfterFunc(ctx, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.changed.Broadcast()
+	})()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	size := func() int64 { return b.start + int64(len(b.data)) }
+
+	offset := query.Offset
+	if offset < 0 {
+		offset += size()
+	} else if b.lossless {
+		b.drop(offset - b.start)
+		b.changed.Broadcast()
+	}
+	for query.Wait && max(offset, 0) >= size() && !b.ended && ctx.Err() == nil {
+		b.changed.Wait()
+	}
+	offset = max(b.start, min(offset, size()))
+	return b.data[offset-b.start:], agent.OutputSpan{Start: offset, Ended: b.ended}
+}

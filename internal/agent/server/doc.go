@@ -1,0 +1,3 @@
+// Package server is the agent: the first process of a container, which runs
+// commands and moves files for the provider.
+package server

@@ -1,0 +1,120 @@
+package server
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+const transferBytes = 256 << 10
+
+// openRegular refuses FIFOs and devices, which could block or never end.
+func openRegular(path string) (*os.File, fs.FileInfo, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, nil, err
+	}
+	return file, info, nil
+}
+
+func copyFile(w io.Writer, path string) (int64, error) {
+	file, _, err := openRegular(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return io.CopyBuffer(w, struct{ io.Reader }{file}, make([]byte, transferBytes))
+}
+
+func readFile(_ context.Context, path string, _ io.Reader, out io.Writer) (wire.None, error) {
+	_, err := copyFile(out, path)
+	return wire.None{}, err
+}
+
+func statFile(_ context.Context, path string) (agent.FileInfo, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return agent.FileInfo{}, err
+	}
+	described := agent.FileInfo{Mode: info.Mode()}
+	if info.Mode().IsRegular() {
+		hash := sha256.New()
+		described.Size, err = copyFile(hash, path)
+		described.SHA256 = hex.EncodeToString(hash.Sum(nil))
+	}
+	return described, err
+}
+
+func archiveDirectory(_ context.Context, dir string, _ io.Reader, out io.Writer) (none wire.None, err error) {
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return none, err
+	}
+	buffered := bufio.NewWriterSize(out, transferBytes)
+	archive := tar.NewWriter(buffered)
+	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == dir || entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			return err
+		}
+		return archiveEntry(archive, dir, path, entry)
+	})
+	if err != nil {
+		return none, err
+	}
+	if err := archive.Close(); err != nil {
+		return none, err
+	}
+	return none, buffered.Flush()
+}
+
+func archiveEntry(archive *tar.Writer, dir, path string, entry fs.DirEntry) error {
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Typeflag: tar.TypeReg, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	if header.Name, err = filepath.Rel(dir, path); err != nil {
+		return err
+	}
+	switch {
+	case info.IsDir():
+		header.Typeflag = tar.TypeDir
+		return archive.WriteHeader(header)
+	case !info.Mode().IsRegular():
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(path); err != nil {
+			return err
+		}
+		return archive.WriteHeader(header)
+	}
+	file, info, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header.Size = info.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, file, header.Size)
+	return err
+}

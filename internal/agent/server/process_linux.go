@@ -1,0 +1,166 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+)
+
+const (
+	// abandonAfter is how long a foreground process runs with nobody waiting for it,
+	// which leaves time to reconnect.
+	abandonAfter = 10 * time.Second
+	// keepAbandoned is how long the output of a foreground process waits for its reader.
+	keepAbandoned = time.Hour
+
+	exitNotFound     = 127
+	exitCannotStart  = 126
+	exitAfterTimeout = -1
+)
+
+type process struct {
+	child          child
+	stdio          *stdio
+	stdout, stderr *buffer
+	done           chan struct{}
+
+	mu        sync.Mutex
+	state     agent.Process
+	waiters   int
+	abandoned *time.Timer
+}
+
+func newProcess(spec agent.ProcessSpec, streams *stdio) *process {
+	return &process{
+		stdio:  streams,
+		stdout: newBuffer(!spec.Background),
+		stderr: newBuffer(!spec.Background),
+		done:   make(chan struct{}),
+		state:  agent.Process{ID: spec.ID, Title: spec.Title, Background: spec.Background, StartedAt: time.Now(), Running: true},
+	}
+}
+
+// run starts the process. A program that cannot start ends as it would under a shell.
+func (p *process) run(spawner *spawner, spec agent.ProcessSpec, who account) {
+	files := p.stdio.child
+	var err error
+	p.child, err = spawner.spawn(spec.Argv, &syscall.ProcAttr{
+		Dir:   spec.Dir,
+		Env:   spec.Env,
+		Files: []uintptr{files[0].Fd(), files[1].Fd(), files[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: p.stdio.terminal, Credential: who.credential()},
+	})
+	p.state.PID = p.child.pid
+	code := 0
+	if err != nil {
+		code = p.explain(spec, err)
+	}
+	p.stdio.closeChildEnds()
+	go pump(p.stdio.stdout, p.stdout, p.stdout.end)
+	if p.stdio.terminal {
+		p.stderr.end()
+	} else {
+		go pump(p.stdio.stderr, p.stderr, p.stderr.end)
+	}
+	if err != nil {
+		p.finish(code, false)
+		return
+	}
+	if !spec.Background {
+		p.abandoned = time.AfterFunc(abandonAfter, p.killIfRunning)
+	}
+	go p.watch(spec.Timeout)
+}
+
+func (p *process) explain(spec agent.ProcessSpec, err error) (code int) {
+	code, reason := exitCannotStart, err.Error()
+	if errors.Is(err, fs.ErrNotExist) {
+		code, reason = exitNotFound, "not found in the image, or its interpreter is not"
+	}
+	_, _ = fmt.Fprintf(p.stderr, "%s: %s\n", spec.Argv[0], reason)
+	return code
+}
+
+func (p *process) watch(timeout time.Duration) {
+	var expired <-chan time.Time
+	if timeout > 0 {
+		expired = time.After(timeout)
+	}
+	select {
+	case <-expired:
+		p.child.killTree(true)
+		<-p.child.exited
+		p.finish(exitAfterTimeout, true)
+	case status := <-p.child.exited:
+		if status.Signaled() {
+			p.finish(128+int(status.Signal()), false)
+		} else {
+			p.finish(status.ExitStatus(), false)
+		}
+	}
+}
+
+func (p *process) finish(code int, timedOut bool) {
+	p.mu.Lock()
+	p.state.Running, p.state.ExitCode, p.state.TimedOut = false, code, timedOut
+	p.state.Duration = time.Since(p.state.StartedAt)
+	p.mu.Unlock()
+	for _, stream := range []*os.File{p.stdio.stdout, p.stdio.stderr} {
+		_ = stream.SetReadDeadline(time.Now().Add(lingerAfterExit)) // it may have ended already
+	}
+	if !p.stdio.terminal {
+		closeAll(p.stdio.stdin)
+	}
+	close(p.done)
+}
+
+func (p *process) snapshot() agent.Process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.state
+}
+
+func (p *process) wait(ctx context.Context) (agent.Process, error) {
+	p.countWaiter(1)
+	defer p.countWaiter(-1)
+	select {
+	case <-p.done:
+		return p.snapshot(), nil
+	case <-ctx.Done():
+		return agent.Process{}, ctx.Err()
+	}
+}
+
+func (p *process) countWaiter(change int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiters += change
+	switch {
+	case p.abandoned == nil:
+	case p.waiters == 0 && p.state.Running:
+		p.abandoned.Reset(abandonAfter)
+	default:
+		p.abandoned.Stop()
+	}
+}
+
+func (p *process) signal(signal unix.Signal) {
+	if p.child.pid != 0 {
+		p.child.signalTree(signal, p.snapshot().Running)
+	}
+}
+
+func (p *process) killIfRunning() {
+	if p.snapshot().Running {
+		p.signal(unix.SIGKILL)
+	}
+}

@@ -1,0 +1,145 @@
+package server
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A spawner starts children and reaps them, orphans included.
+type spawner struct {
+	mu       sync.Mutex
+	children map[int]chan<- unix.WaitStatus
+	lastMark uint64
+}
+
+// A child is a started process and the mark that its whole tree carries.
+type child struct {
+	pid    int
+	mark   uint64
+	exited <-chan unix.WaitStatus
+}
+
+func newSpawner() *spawner {
+	s := &spawner{children: map[int]chan<- unix.WaitStatus{}, lastMark: 1 << 30}
+	died := make(chan os.Signal, 1)
+	signal.Notify(died, unix.SIGCHLD)
+	go func() {
+		for range died {
+			s.reap()
+		}
+	}()
+	return s
+}
+
+func (s *spawner) reap() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if pid <= 0 {
+			return
+		}
+		if exited, ours := s.children[pid]; ours {
+			delete(s.children, pid)
+			exited <- status
+		}
+	}
+}
+
+func (s *spawner) spawn(argv []string, attr *syscall.ProcAttr) (child, error) {
+	program, err := findProgram(argv[0], attr.Env, attr.Dir)
+	if err != nil {
+		return child{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastMark++
+	defer wearMark(s.lastMark)()
+	defer volunteerForOOM()()
+	pid, err := syscall.ForkExec(program, argv, attr)
+	if err != nil {
+		return child{}, err
+	}
+	exited := make(chan unix.WaitStatus, 1)
+	s.children[pid] = exited
+	return child{pid: pid, mark: s.lastMark, exited: exited}, nil
+}
+
+// wearMark tags the next child with a value of RLIMIT_LOCKS. Linux no longer
+// enforces that limit, but hands it down through fork, exec and setsid, so it finds
+// daemons that have left their parent and their session.
+func wearMark(mark uint64) (undo func()) {
+	var before unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_LOCKS, &before) != nil {
+		return func() {}
+	}
+	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: before.Max}) // ancestry still works without
+	return func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &before) }
+}
+
+// volunteerForOOM makes the next child the kernel's choice over the agent when memory runs out.
+func volunteerForOOM() (undo func()) {
+	const file = "/proc/self/oom_score_adj"
+	before, err := os.ReadFile(file)
+	if err != nil || os.WriteFile(file, []byte("1000"), 0) != nil {
+		return func() {}
+	}
+	return func() { _ = os.WriteFile(file, bytes.TrimSpace(before), 0) }
+}
+
+func findProgram(name string, env []string, dir string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	searched, _ := lookUpEnv(env, "PATH")
+	for _, entry := range filepath.SplitList(searched) {
+		if !filepath.IsAbs(entry) {
+			entry = filepath.Join(dir, entry)
+		}
+		candidate := filepath.Join(entry, name)
+		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return candidate, nil
+		}
+	}
+	return "", fs.ErrNotExist
+}
+
+func lookUpEnv(env []string, name string) (string, bool) {
+	for _, pair := range env {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// mergeEnv keeps, of each name, the value of the last list that has it.
+func mergeEnv(lists ...[]string) []string {
+	var merged []string
+	position := map[string]int{}
+	for _, list := range lists {
+		for _, pair := range list {
+			name, _, _ := strings.Cut(pair, "=")
+			if i, seen := position[name]; seen {
+				merged[i] = pair
+				continue
+			}
+			position[name] = len(merged)
+			merged = append(merged, pair)
+		}
+	}
+	return merged
+}

@@ -1,0 +1,151 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+)
+
+// stdio is both ends of a process's three streams. An end that does not exist is nil.
+type stdio struct {
+	child                 [3]*os.File
+	stdin, stdout, stderr *os.File
+	terminal              bool
+}
+
+func openStdio(spec agent.ProcessSpec, data io.Reader, who account) (s *stdio, err error) {
+	s = &stdio{}
+	if spec.Terminal != nil {
+		err = s.openTerminal(*spec.Terminal)
+	} else {
+		err = s.openPipes(spec.Stdin, data)
+	}
+	if err != nil {
+		s.closeChildEnds()
+		closeAll(s.stdin, s.stdout, s.stderr)
+		return nil, err
+	}
+	for fd, file := range s.child {
+		if fd > 0 || spec.Stdin != agent.StdinNone {
+			_ = file.Chown(who.uid, who.gid) // only so that the user can reopen /dev/stdout
+		}
+	}
+	return s, nil
+}
+
+func (s *stdio) openPipes(mode agent.StdinMode, data io.Reader) (err error) {
+	switch mode {
+	case agent.StdinOpen:
+		s.child[0], s.stdin, err = os.Pipe()
+	case agent.StdinData:
+		s.child[0], err = spool(data)
+	default:
+		s.child[0], err = os.Open(os.DevNull)
+	}
+	if err != nil {
+		return err
+	}
+	if s.stdout, s.child[1], err = os.Pipe(); err != nil {
+		return err
+	}
+	s.stderr, s.child[2], err = os.Pipe()
+	return err
+}
+
+// spool stores all the input before the process starts, so it never acts on a part of it.
+func spool(data io.Reader) (*os.File, error) {
+	file, err := os.CreateTemp("/tmp", ".stdin-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return file, err
+	}
+	if _, err := io.Copy(file, data); err != nil {
+		return file, err
+	}
+	_, err = file.Seek(0, io.SeekStart)
+	return file, err
+}
+
+func (s *stdio) openTerminal(size agent.WindowSize) error {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	s.stdin, s.stdout, s.terminal = master, master, true
+	var number uint32
+	err = control(master, func(fd int) (err error) {
+		number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+		return errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	})
+	if err != nil {
+		return err
+	}
+	slave, err := os.OpenFile("/dev/pts/"+strconv.Itoa(int(number)), os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	s.child = [3]*os.File{slave, slave, slave}
+	return s.resize(size)
+}
+
+func (s *stdio) resize(size agent.WindowSize) error {
+	if !s.terminal {
+		return errors.New("the process has no terminal")
+	}
+	return control(s.stdout, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+	})
+}
+
+// control reaches the descriptor without File.Fd, which would turn deadlines off.
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
+}
+
+func (s *stdio) closeChildEnds() { closeAll(s.child[:]...) }
+
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close() // also safe on nil and on closed files
+	}
+}
+
+// lingerAfterExit is how long output may trail an exit, as it does through `exec > >(tee log)`.
+const lingerAfterExit = 100 * time.Millisecond
+
+// pump copies a stream into sink until it ends or its read deadline passes. Children
+// left in the background keep it open, so after the deadline it takes only what is
+// already waiting: that holds everything the process itself wrote.
+func pump(source *os.File, sink io.Writer, finish func()) {
+	defer source.Close()
+	chunk := make([]byte, 64<<10)
+	plain := struct{ io.Reader }{source} // hides WriteTo, which would ignore chunk
+	_, err := io.CopyBuffer(sink, plain, chunk)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		finish()
+		return
+	}
+	_ = source.SetReadDeadline(time.Time{})
+	var waiting int
+	_ = control(source, func(fd int) (err error) {
+		waiting, err = unix.IoctlGetInt(fd, unix.TIOCINQ)
+		return err
+	})
+	_, _ = io.CopyBuffer(sink, io.LimitReader(plain, int64(waiting)), chunk)
+	finish()
+	_, _ = io.Copy(io.Discard, plain) // closing would kill those children with SIGPIPE
+}

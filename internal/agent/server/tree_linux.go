@@ -1,0 +1,139 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// A task is one live process as /proc shows it.
+type task struct {
+	pid, parent, session int
+	state                byte
+}
+
+func tasks() []task {
+	entries, _ := os.ReadDir("/proc") // whatever could be listed
+	var found []task
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || pid == 1 {
+			continue
+		}
+		stat, err := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		// The name, in parentheses, may hold anything. After it: state, parent, group, session.
+		columns := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if err != nil || len(columns) < 4 {
+			continue
+		}
+		parent, _ := strconv.Atoi(columns[1])
+		session, _ := strconv.Atoi(columns[3])
+		found = append(found, task{pid: pid, parent: parent, session: session, state: columns[0][0]})
+	}
+	return found
+}
+
+var markPattern = regexp.MustCompile(`Max file locks +(\d+)`)
+
+func markOf(pid int) uint64 {
+	limits, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/limits") // gone means unmarked
+	match := markPattern.FindSubmatch(limits)
+	if match == nil {
+		return 0
+	}
+	mark, _ := strconv.ParseUint(string(match[1]), 10, 64)
+	return mark
+}
+
+// members lists the child's tree. Its PID counts only while it is alive: later it may be reused.
+func (c child) members(alive bool) []int {
+	var members []int
+	childrenOf := map[int][]int{}
+	for _, t := range tasks() {
+		if (alive && t.session == c.pid) || markOf(t.pid) == c.mark {
+			members = append(members, t.pid)
+		} else {
+			childrenOf[t.parent] = append(childrenOf[t.parent], t.pid)
+		}
+	}
+	for i := 0; i < len(members); i++ {
+		members = append(members, childrenOf[members[i]]...)
+	}
+	return members
+}
+
+func (c child) signalTree(signal unix.Signal, alive bool) {
+	if signal == unix.SIGKILL {
+		c.killTree(alive)
+		return
+	}
+	for _, pid := range c.members(alive) {
+		_ = unix.Kill(pid, signal) // it may have exited since the listing
+	}
+}
+
+// killTree stops the whole tree first, so that nothing forks or changes parent behind the scan.
+func (c child) killTree(alive bool) {
+	if alive {
+		_ = unix.Kill(-c.pid, unix.SIGSTOP)
+	}
+	stopped := map[int]bool{}
+	for grew := true; grew; {
+		grew = false
+		for _, pid := range c.members(alive) {
+			if !stopped[pid] {
+				stopped[pid], grew = true, true
+				_ = unix.Kill(pid, unix.SIGSTOP)
+			}
+		}
+	}
+	for pid := range stopped {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
+	awaitTasks(func(t task) bool { return !stopped[t.pid] || t.state == 'Z' })
+}
+
+// awaitTasks gives signals a moment to land: a process in a long system call takes them late.
+func awaitTasks(settled func(task) bool) {
+	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		pending := false
+		for _, t := range tasks() {
+			pending = pending || !settled(t)
+		}
+		if !pending {
+			return
+		}
+	}
+}
+
+// freeze stops every process, says so with one byte, and resumes them when the client's data ends.
+func (s *server) freeze(_ context.Context, none wire.None, in io.Reader, out io.Writer) (wire.None, error) {
+	s.countFreeze(1)
+	defer s.countFreeze(-1)
+	awaitTasks(func(t task) bool { return strings.IndexByte("TtZ", t.state) >= 0 })
+	if _, err := out.Write([]byte{0}); err != nil {
+		return none, err
+	}
+	_, err := io.Copy(io.Discard, in)
+	return none, err
+}
+
+func (s *server) countFreeze(change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.freezes += change
+	signal := unix.SIGSTOP
+	if s.freezes == 0 {
+		signal = unix.SIGCONT
+	}
+	_ = unix.Kill(-1, signal) // fails only when there is no process
+}

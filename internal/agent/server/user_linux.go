@@ -1,0 +1,72 @@
+package server
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
+)
+
+// An account is a user as the container's own files define it.
+type account struct {
+	uid, gid int
+	groups   []int
+	home     string
+}
+
+// These follow the image's own entries, for images that have none.
+const (
+	fallbackUsers  = "\nroot:x:0:0::/root:\nnobody:x:65534:65534::/nonexistent:\n"
+	fallbackGroups = "\nroot:x:0:\nnogroup:x:65534:\nnobody:x:65534:\n"
+)
+
+func lookUpUser(name string) (account, error) {
+	found, err := user.GetExecUser(name, &user.ExecUser{Home: "/"},
+		database("/etc/passwd", fallbackUsers), database("/etc/group", fallbackGroups))
+	if err != nil {
+		return account{}, fmt.Errorf("user %q is not in the image's /etc/passwd and /etc/group; create it in a step, or give numbers such as \"1000:1000\"", name)
+	}
+	return account{uid: found.Uid, gid: found.Gid, groups: found.Sgids, home: found.Home}, nil
+}
+
+func database(path, fallback string) io.Reader {
+	const most = 8 << 20
+	var content strings.Builder
+	if file, _, err := openRegular(path); err == nil {
+		defer file.Close()
+		_, _ = io.Copy(&content, io.LimitReader(file, most)) // what is missing shows as an unknown user
+	}
+	return strings.NewReader(content.String() + fallback)
+}
+
+func (a account) canWrite(dir *unix.Stat_t) bool {
+	permissions := dir.Mode
+	switch {
+	case a.uid == 0:
+		return true
+	case int(dir.Uid) == a.uid:
+		permissions >>= 6
+	case int(dir.Gid) == a.gid || slices.Contains(a.groups, int(dir.Gid)):
+		permissions >>= 3
+	}
+	return permissions&0o7 == 0o7
+}
+
+// credential is nil where the agent already is that user and could not switch.
+func (a account) credential() *syscall.Credential {
+	if os.Geteuid() != 0 && os.Geteuid() == a.uid {
+		return nil
+	}
+	credential := &syscall.Credential{Uid: uint32(a.uid), Gid: uint32(a.gid), Groups: []uint32{uint32(a.gid)}}
+	for _, group := range a.groups {
+		if group != a.gid {
+			credential.Groups = append(credential.Groups, uint32(group))
+		}
+	}
+	return credential
+}

@@ -1,0 +1,194 @@
+package bucket
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+// ErrCorrupt means that content does not match its digest.
+var ErrCorrupt = errors.New("is corrupt")
+
+// A Blob points at stored content.
+type Blob struct {
+	Digest v1.Hash `json:"digest"`
+	Size   int64   `json:"size"`
+}
+
+// A Digester is an io.Writer that names what is written to it.
+type Digester struct {
+	hash hash.Hash
+	size int64
+}
+
+// NewDigester starts with no content.
+func NewDigester() *Digester { return &Digester{hash: sha256.New()} }
+
+func (d *Digester) Write(data []byte) (int, error) {
+	d.size += int64(len(data))
+	return d.hash.Write(data)
+}
+
+// Blob describes what has been written so far.
+func (d *Digester) Blob() Blob {
+	return Blob{Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(d.hash.Sum(nil))}, Size: d.size}
+}
+
+// BlobOf describes data.
+func BlobOf(data []byte) Blob {
+	d := NewDigester()
+	_, _ = d.Write(data)
+	return d.Blob()
+}
+
+type verifier struct {
+	io.ReadCloser
+	want     v1.Hash
+	what     string
+	digester *Digester
+}
+
+// Verified gives ErrCorrupt in place of io.EOF when the content is not what want names.
+// Nothing that was read may be relied on before that point.
+func Verified(content io.ReadCloser, want v1.Hash, what string) io.ReadCloser {
+	return &verifier{ReadCloser: content, want: want, what: what, digester: NewDigester()}
+}
+
+func (v *verifier) Read(data []byte) (int, error) {
+	n, err := v.ReadCloser.Read(data)
+	_, _ = v.digester.Write(data[:n])
+	if errors.Is(err, io.EOF) && v.digester.Blob().Digest != v.want {
+		err = fmt.Errorf("blob %s of %s %w: its content has the digest %s; delete it there, or restore it, and apply again",
+			v.want, v.what, ErrCorrupt, v.digester.Blob().Digest)
+	}
+	return n, err
+}
+
+// OpenBlob returns verified content.
+func (b *Bucket) OpenBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if err := b.checkFormat(ctx); err != nil {
+		return nil, err
+	}
+	content, err := b.store.openBlob(ctx, digest)
+	if err != nil {
+		return nil, b.wrap(fmt.Errorf("blob %s: %w", digest, err))
+	}
+	return Verified(content, digest, "bucket "+b.URL), nil
+}
+
+// HasBlobs reports whether every blob is there at its full size. It reads no content.
+func (b *Bucket) HasBlobs(ctx context.Context, blobs ...Blob) (bool, error) {
+	for _, blob := range blobs {
+		size, err := b.store.blobSize(ctx, blob.Digest)
+		if errors.Is(err, ErrNotFound) || (err == nil && size != blob.Size) {
+			return false, nil
+		}
+		if err != nil {
+			return false, b.wrap(err)
+		}
+	}
+	return true, nil
+}
+
+// WriteBlob stores what write produces. If write fails, nothing is stored.
+func (b *Bucket) WriteBlob(ctx context.Context, write func(io.Writer) error) (Blob, error) {
+	if err := b.Prepare(ctx); err != nil {
+		return Blob{}, err
+	}
+	digester := NewDigester()
+	err := withStagedFile(b.store.stagingDir(), func(staged *os.File) error {
+		buffered := bufio.NewWriterSize(io.MultiWriter(staged, digester), 256<<10)
+		if err := write(buffered); err != nil {
+			return err
+		}
+		if err := buffered.Flush(); err != nil {
+			return b.wrap(err)
+		}
+		return b.wrap(b.store.putBlob(ctx, digester.Blob().Digest, staged))
+	})
+	return digester.Blob(), err
+}
+
+// CopyBlob stores verified content from elsewhere, unless the bucket has it.
+func (b *Bucket) CopyBlob(ctx context.Context, blob Blob, open func() (io.ReadCloser, error)) error {
+	if has, err := b.HasBlobs(ctx, blob); has || err != nil {
+		return err
+	}
+	_, err := b.WriteBlob(ctx, func(w io.Writer) error {
+		content, err := open()
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.Copy(w, content)
+		return err
+	})
+	return err
+}
+
+// PutBytes stores a small blob.
+func (b *Bucket) PutBytes(ctx context.Context, data []byte) (Blob, error) {
+	return b.WriteBlob(ctx, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+func withStagedFile(parent string, use func(*os.File) error) error {
+	dir, err := scratch.New(parent)
+	if err != nil {
+		return err
+	}
+	defer dir.Remove() //nolint:errcheck // a later writer sweeps up what is left
+	staged, err := os.Create(filepath.Join(dir.Path, "blob"))
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	return use(staged)
+}
+
+func putDocument[T any](ctx context.Context, b *Bucket, document T) (Blob, error) {
+	data, err := json.Marshal(document)
+	if err != nil {
+		return Blob{}, err
+	}
+	return b.PutBytes(ctx, data)
+}
+
+// A result with two full streams of 16 MiB, in base64, is the largest document.
+const maxDocumentBytes = 64 << 20
+
+func getDocument[T any](ctx context.Context, b *Bucket, blob Blob) (document T, err error) {
+	content, err := b.OpenBlob(ctx, blob.Digest)
+	if err != nil {
+		return document, err
+	}
+	defer content.Close()
+	data, err := ReadAtMost(content, maxDocumentBytes)
+	if err != nil {
+		return document, err
+	}
+	return document, b.wrap(json.Unmarshal(data, &document))
+}
+
+// ReadAtMost reads to the end, and refuses more than limit bytes.
+func ReadAtMost(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if err == nil && int64(len(data)) > limit {
+		return nil, fmt.Errorf("the document is over the limit of %d MiB", limit>>20)
+	}
+	return data, err
+}

@@ -1,0 +1,248 @@
+package bucket
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+// MarkerFile is at the top of every directory bucket.
+const MarkerFile = "sandbox-bucket.json"
+
+const (
+	lockFile   = "records/.lock"
+	stagingDir = "records/.staging"
+	indexFile  = "index.json"
+	layoutFile = "oci-layout"
+	refName    = "org.opencontainers.image.ref.name"
+)
+
+var blobName = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// A directory is a store that is also an OCI image layout, for tools such as umoci and skopeo.
+type directory struct{ root string }
+
+func (d directory) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
+
+func (d directory) blobPath(digest v1.Hash) string {
+	return d.path("blobs/" + digest.Algorithm + "/" + digest.Hex)
+}
+
+func (d directory) recordPath(key recordKey) string {
+	if key == formatKey {
+		return d.path(MarkerFile)
+	}
+	return d.path("records/" + string(key.kind) + "/" + key.name + ".json")
+}
+
+func notFound(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrNotFound
+	}
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func (d directory) create(context.Context) error {
+	// Blobs are read before the marker, which a concurrent creator writes before any blob.
+	for _, name := range []string{"blobs", indexFile} {
+		if exists(d.path(name)) && !exists(d.path(MarkerFile)) {
+			return fmt.Errorf("the directory has a %q that this provider did not make; choose a new or empty directory", name)
+		}
+	}
+	return os.MkdirAll(d.stagingDir(), 0o777)
+}
+
+func (d directory) stagingDir() string { return d.path(stagingDir) }
+
+func (d directory) openBlob(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	file, err := os.Open(d.blobPath(digest))
+	return file, notFound(err)
+}
+
+func (d directory) blobSize(_ context.Context, digest v1.Hash) (int64, error) {
+	info, err := os.Stat(d.blobPath(digest))
+	if err != nil {
+		return 0, notFound(err)
+	}
+	return info.Size(), nil
+}
+
+func (d directory) putBlob(_ context.Context, digest v1.Hash, staged *os.File) error {
+	return commit(staged, d.blobPath(digest))
+}
+
+// commit moves a file into place so that a crash leaves it whole or absent.
+func commit(staged *os.File, path string) error {
+	dir := filepath.Dir(path)
+	if err := errors.Join(staged.Sync(), staged.Close(), os.MkdirAll(dir, 0o777)); err != nil {
+		return err
+	}
+	if err := os.Rename(staged.Name(), path); err != nil || runtime.GOOS == "windows" {
+		return err
+	}
+	handle, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(handle.Sync(), handle.Close())
+}
+
+func (d directory) writeFile(path string, data []byte) error {
+	return withStagedFile(d.stagingDir(), func(staged *os.File) error {
+		if _, err := staged.Write(data); err != nil {
+			return err
+		}
+		return commit(staged, path)
+	})
+}
+
+func (d directory) locked(ctx context.Context, change func() error) error {
+	lock := flock.New(d.path(lockFile), flock.SetPermissions(0o666))
+	if _, err := lock.TryLockContext(ctx, 2*time.Millisecond); err != nil {
+		return err
+	}
+	return errors.Join(change(), lock.Unlock())
+}
+
+func (d directory) readRecord(_ context.Context, key recordKey) ([]byte, revision, error) {
+	data, err := os.ReadFile(d.recordPath(key))
+	if err != nil {
+		return nil, absent, notFound(err)
+	}
+	return data, revision(fmt.Sprintf("%x", sha256.Sum256(data))), nil
+}
+
+func (d directory) writeRecord(ctx context.Context, key recordKey, data []byte, expected revision) error {
+	if expected == anyRevision {
+		return d.writeFile(d.recordPath(key), data)
+	}
+	return d.locked(ctx, func() error {
+		_, current, err := d.readRecord(ctx, key)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		if current != expected {
+			return errConflict
+		}
+		return d.writeFile(d.recordPath(key), data)
+	})
+}
+
+func (d directory) deleteRecord(ctx context.Context, key recordKey) error {
+	if _, err := os.Lstat(d.recordPath(key)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return d.locked(ctx, func() error { return os.RemoveAll(d.recordPath(key)) })
+}
+
+func listDir(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func (d directory) listRecords(_ context.Context, kind Kind) ([]string, error) {
+	entries, err := listDir(d.path("records/" + string(kind)))
+	var names []string
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+func (d directory) tag(ctx context.Context, name string, manifest *v1.Descriptor) error {
+	if manifest == nil && !exists(d.path(indexFile)) {
+		return nil
+	}
+	return d.locked(ctx, func() error {
+		index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{}}
+		if data, err := os.ReadFile(d.path(indexFile)); err == nil {
+			_ = json.Unmarshal(data, &index) // it is derived, so a damaged one starts again
+		} else if err := d.writeFile(d.path(layoutFile), []byte(`{"imageLayoutVersion":"1.0.0"}`)); err != nil {
+			return err
+		}
+		index.Manifests = slices.DeleteFunc(index.Manifests, func(m v1.Descriptor) bool { return m.Annotations[refName] == name })
+		if manifest != nil {
+			tagged := *manifest
+			tagged.Annotations = map[string]string{refName: name}
+			index.Manifests = append(index.Manifests, tagged)
+		}
+		data, err := json.Marshal(index)
+		if err != nil {
+			return err
+		}
+		return d.writeFile(d.path(indexFile), data)
+	})
+}
+
+func (d directory) erase(ctx context.Context) error {
+	if !exists(d.path(MarkerFile)) {
+		return nil
+	}
+	var files, dirs []string
+	for _, kind := range append([]Kind{kindStep}, namedKinds...) {
+		names, err := d.listRecords(ctx, kind)
+		if err != nil {
+			return err
+		}
+		for _, name := range validNames(kind, names) {
+			files = append(files, d.recordPath(recordKey{kind, name}))
+		}
+		dirs = append(dirs, "records/"+string(kind))
+	}
+	blobs, err := listDir(d.path("blobs/sha256"))
+	if err != nil {
+		return err
+	}
+	for _, blob := range blobs {
+		if blobName.MatchString(blob.Name()) {
+			files = append(files, d.path("blobs/sha256/"+blob.Name()))
+		}
+	}
+	if err := scratch.Sweep(d.stagingDir(), (*scratch.Dir).Remove); err != nil {
+		return err
+	}
+	for _, file := range append(files, d.path(indexFile), d.path(layoutFile), d.path(lockFile)) {
+		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	// A directory that is not empty holds someone else's files, and stays.
+	for _, dir := range append(dirs, stagingDir, "records", "blobs/sha256", "blobs") {
+		_ = os.Remove(d.path(dir))
+	}
+	// Last, so that an interrupted erase can be run again.
+	if err := os.Remove(d.path(MarkerFile)); err != nil {
+		return err
+	}
+	if info, err := os.Lstat(d.root); err == nil && info.IsDir() {
+		_ = os.Remove(d.root)
+	}
+	return nil
+}

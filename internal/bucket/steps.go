@@ -1,0 +1,64 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// A Step is what one finished step left.
+type Step struct {
+	Layer      Blob            `json:"layer"`
+	MediaType  types.MediaType `json:"media_type"`
+	DiffID     v1.Hash         `json:"diff_id"`
+	Result     Blob            `json:"result"`
+	FinishedAt time.Time       `json:"finished_at"`
+}
+
+// Progress is an entry of the step cache. It lists every step so far, since mixing
+// steps of different bakes could assemble an image that never existed.
+type Progress struct {
+	Steps []Step `json:"steps"`
+}
+
+// Blobs lists what the steps need.
+func (p Progress) Blobs() []Blob {
+	var blobs []Blob
+	for _, step := range p.Steps {
+		blobs = append(blobs, step.Layer, step.Result)
+	}
+	return blobs
+}
+
+// CachedProgress looks up a step key. An entry that is damaged or lacks a blob is a miss.
+func (b *Bucket) CachedProgress(ctx context.Context, key string) (progress Progress, found bool, err error) {
+	progress, _, err = getRecord[Progress](ctx, b, recordKey{kindStep, key})
+	if errors.Is(err, ErrNotFound) || errors.Is(err, errUnreadable) {
+		return Progress{}, false, nil
+	}
+	if err != nil {
+		return Progress{}, false, err
+	}
+	found, err = b.HasBlobs(ctx, progress.Blobs()...)
+	return progress, found, err
+}
+
+// CacheProgress stores an entry under the key of its last step.
+func (b *Bucket) CacheProgress(ctx context.Context, key string, progress Progress) error {
+	return putRecord(ctx, b, recordKey{kindStep, key}, progress, anyRevision)
+}
+
+// PutResult stores a command's result.
+func (b *Bucket) PutResult(ctx context.Context, result spec.Result) (Blob, error) {
+	return putDocument(ctx, b, result)
+}
+
+// Result reads what PutResult stored.
+func (b *Bucket) Result(ctx context.Context, blob Blob) (spec.Result, error) {
+	return getDocument[spec.Result](ctx, b, blob)
+}

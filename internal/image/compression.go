@@ -1,0 +1,130 @@
+package image
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+// Compression is how new layers are compressed.
+type Compression string
+
+// The compressions. Docker before 23 pulls only gzip.
+const (
+	Zstd Compression = "zstd"
+	Gzip Compression = "gzip"
+)
+
+const streamBufferBytes = 256 << 10
+
+// MediaType is the OCI type of a layer with this compression.
+func (c Compression) MediaType() types.MediaType {
+	if c == Gzip {
+		return types.OCILayer
+	}
+	return types.OCILayerZStd
+}
+
+// Compress writes what pack produces to w, and returns the digest of the uncompressed bytes.
+func (c Compression) Compress(w io.Writer, pack func(io.Writer) error) (diffID v1.Hash, err error) {
+	var compressor io.WriteCloser
+	if c == Gzip {
+		compressor, err = gzip.NewWriterLevel(w, gzip.BestSpeed)
+	} else {
+		// No CRC: the digest covers the same bytes.
+		compressor, err = zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false))
+	}
+	if err != nil {
+		return diffID, err
+	}
+	digester := bucket.NewDigester()
+	err = pack(io.MultiWriter(digester, compressor))
+	if closeErr := compressor.Close(); err == nil {
+		err = closeErr
+	}
+	return digester.Blob().Digest, err
+}
+
+// sniff goes by content, since tools label layers carelessly.
+func sniff(r *bufio.Reader) types.MediaType {
+	magic, _ := r.Peek(4) // too short to be compressed
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		return types.OCILayer
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}), bytes.HasSuffix(magic, []byte{0x2a, 0x4d, 0x18}):
+		return types.OCILayerZStd
+	}
+	return types.OCIUncompressedLayer
+}
+
+func decompress(compressed io.Reader) (io.ReadCloser, error) {
+	r := bufio.NewReaderSize(compressed, streamBufferBytes)
+	switch sniff(r) {
+	case types.OCILayer:
+		return gzip.NewReader(r)
+	case types.OCILayerZStd:
+		decoder, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(128<<20))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	default:
+		return io.NopCloser(r), nil
+	}
+}
+
+// Extract hands the layer's tar to use. What use made is sound only if Extract returns nil:
+// the digests of both the stored and the uncompressed bytes are known only at the end.
+func (l Layer) Extract(ctx context.Context, use func(tar io.Reader) error) error {
+	stored, err := l.open(ctx, l.Digest)
+	if err != nil {
+		return err
+	}
+	defer stored.Close()
+	err = l.extract(stored, use)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// A corrupt blob usually shows first as some other error, which would hide the cause.
+	if _, drainErr := io.Copy(io.Discard, stored); err == nil || errors.Is(drainErr, bucket.ErrCorrupt) {
+		return drainErr
+	}
+	return fmt.Errorf("layer %s: %w", l.Digest, err)
+}
+
+func (l Layer) extract(stored io.Reader, use func(io.Reader) error) error {
+	plain, err := decompress(stored)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	verified := bucket.Verified(plain, l.DiffID, "the image's uncompressed layers")
+	if err := use(verified); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, verified)
+	return err
+}
+
+func ociLayerType(labelled types.MediaType) (types.MediaType, error) {
+	switch text := string(labelled); {
+	case strings.HasSuffix(text, "gzip"):
+		return types.OCILayer, nil
+	case strings.HasSuffix(text, "zstd"):
+		return types.OCILayerZStd, nil
+	case strings.HasSuffix(text, "tar"), strings.HasSuffix(text, "tar.v1"):
+		return types.OCIUncompressedLayer, nil
+	}
+	return "", fmt.Errorf("a layer has the type %q; only plain, gzip and zstd tar layers are supported", labelled)
+}

@@ -1,0 +1,147 @@
+// Package image turns references into verified images, wherever they are kept.
+package image
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"slices"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+// MaxLayers keeps an image within what one overlay mount can hold.
+const MaxLayers = 300
+
+// An Image is one platform's configuration and layers. It is never changed once made.
+type Image struct {
+	// Origin is the pinned reference that it was loaded from. For a multi-platform
+	// image its digest is the index's.
+	Origin Reference
+	Config v1.ConfigFile
+	Layers []Layer
+	// documents are the index, manifest and configuration behind Origin.
+	documents [][]byte
+}
+
+// A Layer is one layer of an image, and the way to its content.
+type Layer struct {
+	bucket.Blob
+	MediaType types.MediaType
+	DiffID    v1.Hash
+	open      func(context.Context, v1.Hash) (io.ReadCloser, error)
+}
+
+// Platform is what the image was built for.
+func (i *Image) Platform() v1.Platform {
+	return v1.Platform{OS: i.Config.OS, Architecture: i.Config.Architecture}
+}
+
+// WithSteps returns the image with the layers of finished steps on top.
+func (i *Image) WithSteps(from *bucket.Bucket, steps []bucket.Step) *Image {
+	derived := &Image{Config: *i.Config.DeepCopy(), Layers: slices.Clone(i.Layers)}
+	// Tools reject a history that does not match the layers, and a base may have none.
+	described := 0
+	for _, entry := range derived.Config.History {
+		if !entry.EmptyLayer {
+			described++
+		}
+	}
+	if described != len(i.Layers) {
+		derived.Config.History = make([]v1.History, len(i.Layers))
+	}
+	for _, step := range steps {
+		created := v1.Time{Time: step.FinishedAt.UTC().Truncate(time.Second)}
+		derived.Layers = append(derived.Layers, Layer{Blob: step.Layer, MediaType: step.MediaType, DiffID: step.DiffID, open: from.OpenBlob})
+		derived.Config.RootFS.DiffIDs = append(derived.Config.RootFS.DiffIDs, step.DiffID)
+		derived.Config.History = append(derived.Config.History, v1.History{Created: created, CreatedBy: "terraform-provider-sandbox"})
+		derived.Config.Created = created
+	}
+	return derived
+}
+
+// WithEnv returns the image with another list of NAME=value variables.
+func (i *Image) WithEnv(env []string) *Image {
+	derived := &Image{Config: *i.Config.DeepCopy(), Layers: i.Layers}
+	derived.Config.Config.Env = env
+	return derived
+}
+
+// CopyTo stores the image as it was loaded, so that its digest loads from the bucket
+// even when its origin has gone. It returns the image and the documents stored.
+func (i *Image) CopyTo(ctx context.Context, to *bucket.Bucket) (*Image, []bucket.Blob, error) {
+	if err := i.copyLayers(ctx, to); err != nil {
+		return nil, nil, err
+	}
+	copied := *i
+	copied.Layers = slices.Clone(i.Layers)
+	for n := range copied.Layers {
+		copied.Layers[n].open = to.OpenBlob
+	}
+	var stored []bucket.Blob
+	for _, document := range i.documents {
+		blob, err := to.PutBytes(ctx, document)
+		if err != nil {
+			return nil, nil, err
+		}
+		stored = append(stored, blob)
+	}
+	return &copied, stored, nil
+}
+
+const parallelTransfers = 4
+
+func (i *Image) copyLayers(ctx context.Context, to *bucket.Bucket) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for _, layer := range i.Layers {
+		group.Go(func() error {
+			return to.CopyBlob(ctx, layer.Blob, func() (io.ReadCloser, error) { return layer.open(ctx, layer.Digest) })
+		})
+	}
+	return group.Wait()
+}
+
+// Store writes the image to a bucket as an OCI image. It returns the manifest, and the
+// configuration followed by the layers.
+func (i *Image) Store(ctx context.Context, to *bucket.Bucket) (manifest bucket.Blob, parts []bucket.Blob, err error) {
+	if err := i.copyLayers(ctx, to); err != nil {
+		return manifest, nil, err
+	}
+	rawConfig, err := json.Marshal(i.Config)
+	if err != nil {
+		return manifest, nil, err
+	}
+	config, err := to.PutBytes(ctx, rawConfig)
+	if err != nil {
+		return manifest, nil, err
+	}
+	parts = []bucket.Blob{config}
+	for _, layer := range i.Layers {
+		parts = append(parts, layer.Blob)
+	}
+	rawManifest, err := encodeManifest(config, i.Layers)
+	if err != nil {
+		return manifest, nil, err
+	}
+	manifest, err = to.PutBytes(ctx, rawManifest)
+	return manifest, parts, err
+}
+
+func encodeManifest(config bucket.Blob, layers []Layer) ([]byte, error) {
+	manifest := v1.Manifest{
+		SchemaVersion: 2,
+		MediaType:     types.OCIManifestSchema1,
+		Config:        v1.Descriptor{MediaType: types.OCIConfigJSON, Digest: config.Digest, Size: config.Size},
+		Layers:        []v1.Descriptor{},
+	}
+	for _, layer := range layers {
+		manifest.Layers = append(manifest.Layers, v1.Descriptor{MediaType: layer.MediaType, Digest: layer.Digest, Size: layer.Size})
+	}
+	return json.Marshal(manifest)
+}

@@ -1,0 +1,232 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+const (
+	maxDocumentBytes = 8 << 20
+	maxIndexDepth    = 3
+)
+
+// A source is a place that holds images. What it lacks is bucket.ErrNotFound.
+type source interface {
+	resolve(ctx context.Context, tag string) (v1.Hash, error)
+	manifest(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
+	blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
+}
+
+// A Loader loads images. It remembers those that it has loaded by digest.
+type Loader struct {
+	Registries *Registries
+	OpenBucket func(url string) (*bucket.Bucket, error)
+
+	loaded sync.Map // loadKey to *Image
+}
+
+type loadKey struct {
+	reference Reference
+	platform  string
+}
+
+func (l *Loader) source(r Reference) (source, error) {
+	switch r.transport {
+	case fromLayout:
+		return layoutSource{r.place}, nil
+	case fromArchive:
+		return openArchive(r.place, r.tag)
+	case fromBucket:
+		b, err := l.OpenBucket(r.place)
+		return bucketSource{b}, err
+	default:
+		return l.Registries.repository(r.place)
+	}
+}
+
+// Resolve pins a reference to what its tag means now, and checks that it exists.
+func (l *Loader) Resolve(ctx context.Context, r Reference) (Reference, error) {
+	src, pinned, err := l.pin(ctx, r)
+	if err == nil {
+		_, err = readDocument(ctx, src.manifest, pinned, pinned.Digest)
+	}
+	return pinned, describe(r, err)
+}
+
+func (l *Loader) pin(ctx context.Context, r Reference) (source, Reference, error) {
+	src, err := l.source(r)
+	if err != nil || r.IsPinned() {
+		return src, r.At(r.Digest), err
+	}
+	digest, err := src.resolve(ctx, r.tag)
+	return src, r.At(digest), err
+}
+
+func describe(r Reference, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("image %s: %w", r, err)
+}
+
+// Load returns the image that r names for a platform. It fetches no layer.
+func (l *Loader) Load(ctx context.Context, r Reference, platform v1.Platform) (*Image, error) {
+	src, pinned, err := l.pin(ctx, r)
+	if err != nil {
+		return nil, describe(r, err)
+	}
+	key := loadKey{pinned, platform.String()}
+	if cached, ok := l.loaded.Load(key); ok {
+		return cached.(*Image), nil //nolint:forcetypeassert // nothing else is stored
+	}
+	image := &Image{Origin: pinned}
+	if err := image.load(ctx, src, platform); err != nil {
+		return nil, describe(r, err)
+	}
+	l.loaded.Store(key, image)
+	return image, nil
+}
+
+// LoadText is Load for a reference that is not yet parsed.
+func (l *Loader) LoadText(ctx context.Context, reference string, platform v1.Platform) (*Image, error) {
+	r, err := ParseReference(reference)
+	if err != nil {
+		return nil, err
+	}
+	return l.Load(ctx, r, platform)
+}
+
+type opener func(context.Context, v1.Hash) (io.ReadCloser, error)
+
+// verified checks what open returns, unless that is a bucket, which has done so itself.
+func verified(open opener, in Reference) opener {
+	if in.transport == fromBucket {
+		return open
+	}
+	return func(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+		content, err := open(ctx, digest)
+		if err != nil {
+			return nil, err
+		}
+		return bucket.Verified(content, digest, "image "+in.String()), nil
+	}
+}
+
+func readDocument(ctx context.Context, open opener, in Reference, digest v1.Hash) ([]byte, error) {
+	content, err := verified(open, in)(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return bucket.ReadAtMost(content, maxDocumentBytes)
+}
+
+// manifestOrIndex reads either, since the media type is optional in both.
+type manifestOrIndex struct {
+	Manifests []v1.Descriptor `json:"manifests"`
+	Config    *v1.Descriptor  `json:"config"`
+	Layers    []v1.Descriptor `json:"layers"`
+}
+
+func (i *Image) load(ctx context.Context, src source, platform v1.Platform) error {
+	digest := i.Origin.Digest
+	for range maxIndexDepth {
+		raw, err := readDocument(ctx, src.manifest, i.Origin, digest)
+		if err != nil {
+			return err
+		}
+		i.documents = append(i.documents, raw)
+		var document manifestOrIndex
+		if err := json.Unmarshal(raw, &document); err != nil {
+			return fmt.Errorf("its manifest is not valid: %w", err)
+		}
+		if document.Config != nil {
+			return i.loadManifest(ctx, src, document, platform)
+		}
+		if digest, err = choosePlatform(document.Manifests, platform); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("its indexes nest over %d deep", maxIndexDepth)
+}
+
+func choosePlatform(manifests []v1.Descriptor, want v1.Platform) (v1.Hash, error) {
+	var offered []string
+	for _, m := range manifests {
+		switch {
+		case m.Platform == nil && len(manifests) == 1:
+			return m.Digest, nil
+		case m.Platform == nil || m.Platform.OS == "unknown": // an attestation
+		case m.Platform.Satisfies(want):
+			return m.Digest, nil
+		default:
+			offered = append(offered, m.Platform.String())
+		}
+	}
+	if len(offered) == 0 {
+		return v1.Hash{}, errors.New("it is not an OCI or Docker schema 2 image; build or push it with a current tool")
+	}
+	return v1.Hash{}, wrongPlatform(strings.Join(offered, ", "), want)
+}
+
+func wrongPlatform(offered string, want v1.Platform) error {
+	return fmt.Errorf("it is built for %s, not for %s; use an image for that platform", offered, want.String())
+}
+
+func (i *Image) loadManifest(ctx context.Context, src source, manifest manifestOrIndex, platform v1.Platform) error {
+	raw, err := readDocument(ctx, src.blob, i.Origin, manifest.Config.Digest)
+	if err != nil {
+		return err
+	}
+	i.documents = append(i.documents, raw)
+	config, err := v1.ParseConfigFile(bytes.NewReader(raw))
+	if err != nil {
+		return fmt.Errorf("its configuration is not valid: %w", err)
+	}
+	i.Config = *config
+	switch built := i.Platform(); {
+	case len(config.RootFS.DiffIDs) != len(manifest.Layers):
+		return errors.New("it is not a container image: its configuration does not list its layers")
+	case built.OS != platform.OS || built.Architecture != platform.Architecture:
+		return wrongPlatform(built.String(), platform)
+	case len(manifest.Layers) > MaxLayers:
+		return fmt.Errorf("it has %d layers, over the limit of %d; squash some", len(manifest.Layers), MaxLayers)
+	}
+	for n, layer := range manifest.Layers {
+		mediaType, err := ociLayerType(layer.MediaType)
+		if err != nil {
+			return err
+		}
+		i.Layers = append(i.Layers, Layer{
+			Blob:      bucket.Blob{Digest: layer.Digest, Size: layer.Size},
+			MediaType: mediaType,
+			DiffID:    config.RootFS.DiffIDs[n],
+			open:      verified(src.blob, i.Origin),
+		})
+	}
+	return nil
+}
+
+type bucketSource struct{ *bucket.Bucket }
+
+func (bucketSource) resolve(context.Context, string) (v1.Hash, error) {
+	return v1.Hash{}, errors.New("an image in a bucket is named by its digest")
+}
+
+func (b bucketSource) manifest(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	return b.OpenBlob(ctx, digest)
+}
+
+func (b bucketSource) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	return b.OpenBlob(ctx, digest)
+}

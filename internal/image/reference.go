@@ -1,0 +1,141 @@
+package image
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+type transport string
+
+const (
+	fromRegistry transport = ""
+	fromBucket   transport = "bucket"
+	fromLayout   transport = "oci-layout:"
+	fromArchive  transport = "docker-archive:"
+)
+
+// A Reference says where an image is.
+type Reference struct {
+	transport transport
+	// place is the repository, path or bucket URL, as it was written.
+	place string
+	tag   string
+	// Digest is zero unless the reference is pinned.
+	Digest v1.Hash
+}
+
+var (
+	pinned    = regexp.MustCompile(`^(.+)@(sha256:[^/@]*)$`)
+	layoutTag = regexp.MustCompile(`^(.{2,}?):([\w][\w.+-]*(?::[\w][\w.+-]*)?)$`)
+	// These are skopeo's names for the two forms that have other names here.
+	foreignPrefix = regexp.MustCompile(`^(docker://|https?://|oci:[./]|oci-archive:|docker-daemon:)`)
+)
+
+// ParseReference validates an image argument. It does no I/O.
+func ParseReference(text string) (Reference, error) {
+	var r Reference
+	if match := pinned.FindStringSubmatch(text); match != nil {
+		digest, err := v1.NewHash(match[2])
+		if err != nil {
+			return r, fmt.Errorf("%q is not a digest; write sha256: and 64 hexadecimal digits", match[2])
+		}
+		text, r.Digest = match[1], digest
+	}
+	for _, t := range []transport{fromLayout, fromArchive} {
+		if path, ok := strings.CutPrefix(text, string(t)); ok {
+			return r.inPath(t, path)
+		}
+	}
+	switch {
+	case strings.TrimSpace(text) == "":
+		return r, errors.New(`is empty; write a reference such as "python:3.12-slim"`)
+	case foreignPrefix.MatchString(text) && !strings.Contains(text, "oci://"):
+		return r, fmt.Errorf(`%q has a prefix that is not used here; write a registry reference with none, "oci-layout:PATH" or "docker-archive:PATH"`, text)
+	case strings.Contains(text, "://") && !r.IsPinned():
+		return r, fmt.Errorf("%q names a bucket but no image in it; use the image attribute of a sandbox_snapshot or of its data source", text)
+	case strings.Contains(text, "://"):
+		r.transport, r.place = fromBucket, text
+		_, err := bucket.Parse(text)
+		return r, err
+	}
+	return r.inRegistry(text)
+}
+
+func (r Reference) inPath(t transport, path string) (Reference, error) {
+	r.transport, r.place = t, path
+	if match := layoutTag.FindStringSubmatch(path); match != nil {
+		r.place, r.tag = match[1], match[2]
+	}
+	if r.place == "" {
+		return r, fmt.Errorf("%q names no path; write %q", t, t+"PATH")
+	}
+	return r, nil
+}
+
+func (r Reference) inRegistry(text string) (Reference, error) {
+	tag, err := name.NewTag(text)
+	if err != nil || strings.HasPrefix(text, ".") || strings.HasPrefix(text, "/") {
+		return r, fmt.Errorf(`%q is not an image reference; write a lower-case name such as "python:3.12-slim", or "oci-layout:PATH" or "docker-archive:PATH" for files`, text)
+	}
+	r.place, r.tag = strings.TrimSuffix(text, ":"+tag.TagStr()), tag.TagStr()
+	return r, nil
+}
+
+// IsPinned reports whether the reference names content rather than a tag.
+func (r Reference) IsPinned() bool { return r.Digest != v1.Hash{} }
+
+// At returns the reference to digest in the same place.
+func (r Reference) At(digest v1.Hash) Reference {
+	r.Digest = digest
+	if r.transport != fromArchive { // there the tag chooses among manifests that have no digest of their own
+		r.tag = ""
+	}
+	return r
+}
+
+// Absolute returns a reference that means the same from any working directory.
+func (r Reference) Absolute() Reference {
+	switch r.transport {
+	case fromLayout, fromArchive:
+		if path, err := filepath.Abs(r.place); err == nil {
+			r.place = path
+		}
+	case fromBucket:
+		if location, err := bucket.Parse(r.place); err == nil {
+			r.place = location.Canonical()
+		}
+	case fromRegistry:
+	}
+	return r
+}
+
+func (r Reference) String() string {
+	text := r.place
+	if r.transport != fromBucket {
+		text = string(r.transport) + text
+	}
+	if r.tag != "" {
+		text += ":" + r.tag
+	}
+	if r.IsPinned() {
+		text += "@" + r.Digest.String()
+	}
+	return text
+}
+
+// ParsePlatform reads a platform such as "linux/arm64".
+func ParsePlatform(text string) (v1.Platform, error) {
+	platform, err := v1.ParsePlatform(text)
+	if err != nil || platform.OS != "linux" || (platform.Architecture != "amd64" && platform.Architecture != "arm64") {
+		return v1.Platform{}, fmt.Errorf(`%q is not a platform that sandboxes run on; write "linux/amd64" or "linux/arm64"`, text)
+	}
+	return *platform, nil
+}

@@ -1,0 +1,42 @@
+// Package layer converts between filesystem changes and uncompressed OCI layers.
+package layer
+
+import (
+	"fmt"
+	"strings"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+	xattrRecord    = "SCHILY.xattr."
+	accessACL      = "system.posix_acl_access"
+	defaultACL     = "system.posix_acl_default"
+
+	copyBufferBytes = 256 << 10
+
+	// Both directions hold to these, so that whatever is packed can be unpacked.
+	maxLayerBytes   = 128 << 30
+	maxLayerEntries = 5_000_000
+)
+
+// portableXattr reports whether an attribute belongs to the file rather than to the
+// host. Overlay's own attributes would let a layer redirect lookups in other layers.
+func portableXattr(name string) bool {
+	switch name {
+	case "security.capability", accessACL, defaultACL:
+		return true
+	}
+	return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
+}
+
+type budget struct{ bytes, entries int64 }
+
+func (b *budget) spend(size int64) error {
+	b.entries++
+	if size > maxLayerBytes-b.bytes || b.entries > maxLayerEntries {
+		return fmt.Errorf("the layer is over the limit of %d GiB or %d files; split it", maxLayerBytes>>30, maxLayerEntries)
+	}
+	b.bytes += size
+	return nil
+}

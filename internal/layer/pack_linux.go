@@ -1,0 +1,213 @@
+package layer
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The attribute by which an overlay marks a directory that hides the lower ones.
+const (
+	TrustedOpaque = "trusted.overlay.opaque"
+	UserOpaque    = "user.overlay.opaque"
+)
+
+type packer struct {
+	archive     *tar.Writer
+	root        string
+	opaqueXattr string
+	firstLink   map[uint64]string
+	budget      budget
+	xattrs      xattrs
+	buffer      []byte
+}
+
+// Pack writes an overlay's upper directory as a layer. Equal trees give equal bytes.
+// Sockets are left out, as tar has no form for them.
+func Pack(w io.Writer, upper, opaqueXattr string) error {
+	p := &packer{
+		archive:     tar.NewWriter(w),
+		root:        upper,
+		opaqueXattr: opaqueXattr,
+		firstLink:   map[uint64]string{},
+		buffer:      make([]byte, copyBufferBytes),
+	}
+	if err := p.children(""); err != nil {
+		return err
+	}
+	return p.archive.Close()
+}
+
+func (p *packer) children(dir string) error {
+	handle, err := os.OpenFile(filepath.Join(p.root, dir), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	names, err := handle.Readdirnames(-1)
+	if err = errors.Join(err, handle.Close()); err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		isDir, err := p.entry(dir, name)
+		if err != nil {
+			return fmt.Errorf("%q: %w", "/"+dir+name, err)
+		}
+		if isDir {
+			if err := p.children(dir + name + "/"); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *packer) entry(dir, name string) (isDir bool, err error) {
+	if strings.HasPrefix(name, whiteoutPrefix) {
+		return false, fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
+	}
+	path := filepath.Join(p.root, dir, name)
+	var stat unix.Stat_t
+	if err := unix.Lstat(path, &stat); err != nil {
+		return false, err
+	}
+	kind := stat.Mode & unix.S_IFMT
+	switch {
+	case kind == unix.S_IFSOCK:
+		// It may stand where a lower layer has a file, which must stay hidden.
+		return false, p.marker(dir + whiteoutPrefix + name)
+	case kind == unix.S_IFCHR && stat.Rdev == 0:
+		return false, p.marker(dir + whiteoutPrefix + name)
+	}
+
+	header, err := p.header(dir+name, path, &stat)
+	if err != nil {
+		return false, err
+	}
+	opaque, err := p.addXattrs(header, path)
+	if err != nil {
+		return false, err
+	}
+	if err := p.write(header); err != nil {
+		return false, err
+	}
+	switch {
+	case header.Typeflag == tar.TypeDir && opaque:
+		return true, p.marker(header.Name + opaqueMarker)
+	case header.Size > 0:
+		return false, p.content(path, &stat)
+	}
+	return header.Typeflag == tar.TypeDir, nil
+}
+
+func (p *packer) header(name, path string, stat *unix.Stat_t) (*tar.Header, error) {
+	header := &tar.Header{
+		Format:  tar.FormatPAX, // keeps fractions of a second
+		Name:    name,
+		Mode:    int64(stat.Mode & 0o7777),
+		Uid:     int(stat.Uid),
+		Gid:     int(stat.Gid),
+		ModTime: time.Unix(stat.Mtim.Unix()),
+	}
+	kind := stat.Mode & unix.S_IFMT
+	if kind != unix.S_IFDIR && stat.Nlink > 1 {
+		if first, seen := p.firstLink[stat.Ino]; seen {
+			header.Typeflag, header.Linkname = tar.TypeLink, first
+			return header, nil
+		}
+		p.firstLink[stat.Ino] = name
+	}
+	var err error
+	switch kind {
+	case unix.S_IFDIR:
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case unix.S_IFREG:
+		header.Typeflag, header.Size = tar.TypeReg, stat.Size
+	case unix.S_IFLNK:
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname, err = os.Readlink(path)
+	case unix.S_IFIFO:
+		header.Typeflag = tar.TypeFifo
+	case unix.S_IFCHR:
+		header.Typeflag = tar.TypeChar
+	case unix.S_IFBLK:
+		header.Typeflag = tar.TypeBlock
+	}
+	header.Devmajor, header.Devminor = int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev))
+	return header, err
+}
+
+func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err error) {
+	names, err := p.xattrs.list(path)
+	if err != nil {
+		return false, err
+	}
+	for _, name := range names {
+		if name != p.opaqueXattr && !portableXattr(name) {
+			continue
+		}
+		value, err := p.xattrs.get(path, name)
+		switch {
+		case err != nil:
+			return false, err
+		case name == p.opaqueXattr:
+			opaque = value == "y"
+		case header.PAXRecords == nil:
+			header.PAXRecords = map[string]string{xattrRecord + name: value}
+		default:
+			header.PAXRecords[xattrRecord+name] = value
+		}
+	}
+	return opaque, nil
+}
+
+func (p *packer) marker(name string) error {
+	return p.write(&tar.Header{Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: name, ModTime: time.Unix(0, 0)})
+}
+
+func (p *packer) write(header *tar.Header) error {
+	if err := p.budget.spend(header.Size); err != nil {
+		return err
+	}
+	return p.archive.WriteHeader(header)
+}
+
+var errChanged = errors.New("it changed while it was read")
+
+func (p *packer) content(path string, listed *unix.Stat_t) error {
+	// O_NONBLOCK: a live sandbox could have put a FIFO there since the Lstat.
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd) //nolint:errcheck // read-only
+	var opened unix.Stat_t
+	if err := unix.Fstat(fd, &opened); err != nil {
+		return err
+	}
+	if opened.Ino != listed.Ino || opened.Mode != listed.Mode {
+		return errChanged
+	}
+	for left := listed.Size; left > 0; {
+		n, err := unix.Read(fd, p.buffer[:min(left, int64(len(p.buffer)))])
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			return errChanged
+		}
+		if _, err := p.archive.Write(p.buffer[:n]); err != nil {
+			return err
+		}
+		left -= int64(n)
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+// Package source gathers what goes into a sandbox from outside, and hashes it.
+package source
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Files is what arrives in a sandbox before a command.
+type Files struct {
+	// Local maps a sandbox path to a local file, or to a directory whose contents land there.
+	Local map[string]string
+	// Excludes are .dockerignore patterns, relative to each directory of Local.
+	Excludes []string
+	// Inline maps a sandbox path to text.
+	Inline map[string]string
+}
+
+// Hashes maps each key of Files.Local to a hash of what it brings.
+type Hashes map[string]string
+
+// IsEmpty reports whether there is nothing to send.
+func (f Files) IsEmpty() bool { return len(f.Local)+len(f.Inline) == 0 }
+
+// Targets lists every sandbox path, parents before their children.
+func (f Files) Targets() []string {
+	return slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Keys(f.Local)), slices.Collect(maps.Keys(f.Inline)))))
+}
+
+// Validate checks the paths and patterns. It reads no file.
+func (f Files) Validate() error {
+	var problems spec.Problems
+	claimed := map[string]bool{}
+	for _, target := range slices.Sorted(maps.Keys(f.Local)) {
+		problems.Check("files", spec.CheckWritablePath(target))
+		if f.Local[target] == "" {
+			problems.Addf("files", "%q has no local path; give a file or a directory", target)
+		} else if strings.Contains(f.Local[target], "\n") {
+			problems.Addf("files", "%q is given text, not a local path; use inline_files for text", target)
+		}
+		claimed[path.Clean(target)] = true
+	}
+	for _, target := range slices.Sorted(maps.Keys(f.Inline)) {
+		problems.Check("inline_files", errors.Join(spec.CheckWritablePath(target), spec.CheckTextSize(f.Inline[target])))
+		if strings.HasSuffix(target, "/") {
+			problems.Addf("inline_files", "%q names a directory; add the file's name", target)
+		} else if claimed[path.Clean(target)] {
+			problems.Addf("inline_files", "%q is written twice; keep it in one of files and inline_files", target)
+		}
+		claimed[path.Clean(target)] = true
+	}
+	_, err := f.matcher()
+	problems.Check("excludes", err)
+	return problems.Err()
+}
+
+func (f Files) matcher() (*patternmatcher.PatternMatcher, error) {
+	// The .dockerignore reader handles comments and leading slashes, which the matcher does not.
+	patterns, err := ignorefile.ReadAll(strings.NewReader(strings.Join(f.Excludes, "\n")))
+	if err != nil {
+		return nil, err
+	}
+	matcher, err := patternmatcher.New(patterns)
+	if err != nil {
+		return nil, fmt.Errorf(`%w; write .dockerignore patterns, such as "**/*.pyc"`, err)
+	}
+	return matcher, nil
+}
+
+// Hash reads every local file. A local path that does not exist has no hash, and is listed in missing.
+func (f Files) Hash(ctx context.Context) (hashes Hashes, missing []string, err error) {
+	hashes = Hashes{}
+	for _, target := range slices.Sorted(maps.Keys(f.Local)) {
+		if _, err := os.Stat(f.Local[target]); errors.Is(err, fs.ErrNotExist) {
+			missing = append(missing, f.Local[target])
+			continue
+		}
+		if hashes[target], err = f.sendLocal(ctx, target, nil); err != nil {
+			return nil, nil, err
+		}
+	}
+	return hashes, missing, nil
+}
+
+// HashAll is Hash for when every file must exist.
+func (f Files) HashAll(ctx context.Context) (Hashes, error) {
+	hashes, missing, err := f.Hash(ctx)
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("files: %q does not exist; check the path, which is relative to where Terraform runs unless it starts with path.module", missing[0])
+	}
+	return hashes, err
+}
+
+// WriteTar writes everything as a tar to be unpacked at the root. It fails if a local
+// file no longer has the expected hash, which a cache key may already rest on.
+func (f Files) WriteTar(ctx context.Context, w io.Writer, expected Hashes) error {
+	buffered := bufio.NewWriterSize(w, 256<<10)
+	archive := tar.NewWriter(buffered)
+	for _, target := range f.Targets() {
+		if text, inline := f.Inline[target]; inline {
+			if err := WriteFile(archive, target, 0o644, int64(len(text)), strings.NewReader(text)); err != nil {
+				return err
+			}
+			continue
+		}
+		hash, err := f.sendLocal(ctx, target, archive)
+		if err != nil {
+			return err
+		}
+		if expected != nil && hash != expected[target] {
+			return fmt.Errorf("files: %q changed while it was being sent; apply again", f.Local[target])
+		}
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// WriteFile adds one regular file to a tar that is unpacked at a sandbox's root.
+func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.Reader) error {
+	if err := archive.WriteHeader(newHeader(tar.TypeReg, target, mode, size)); err != nil {
+		return err
+	}
+	_, err := io.CopyN(archive, content, size)
+	if errors.Is(err, io.EOF) {
+		return errors.New("the file shrank while it was read; apply again")
+	}
+	return err
+}
+
+func newHeader(kind byte, target string, mode, size int64) *tar.Header {
+	return &tar.Header{Typeflag: kind, Name: "." + path.Clean(target), Mode: mode, Size: size, ModTime: time.Unix(0, 0)}
+}
+
+// sendLocal hashes what one key brings, and also writes it to archive unless that is nil.
+// The hash covers names, kinds, the executable bit and content, and nothing else.
+func (f Files) sendLocal(ctx context.Context, target string, archive *tar.Writer) (string, error) {
+	matcher, err := f.matcher()
+	if err != nil {
+		return "", err
+	}
+	listing := sha256.New()
+	err = walk(f.Local[target], strings.HasSuffix(target, "/"), matcher, func(e entry) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		content, err := e.send(path.Join(target, e.name), archive)
+		_, _ = fmt.Fprintf(listing, "%q %c %o %q\n", e.name, e.kind, e.mode, content)
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("files: %w", err)
+	}
+	return fmt.Sprintf("sha256:%x", listing.Sum(nil)), nil
+}
+
+// send returns what stands for the entry's content: a hash, or a link's target.
+func (e entry) send(target string, archive *tar.Writer) (string, error) {
+	if e.kind != tar.TypeReg {
+		header := newHeader(e.kind, target, e.mode, 0)
+		header.Linkname = e.link
+		if archive == nil {
+			return e.link, nil
+		}
+		return e.link, archive.WriteHeader(header)
+	}
+	file, err := os.Open(e.local)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if archive == nil {
+		_, err = io.Copy(hash, file)
+	} else {
+		err = WriteFile(archive, target, e.mode, e.size, io.TeeReader(file, hash))
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)), err
+}

@@ -1,0 +1,108 @@
+package source
+
+import (
+	"archive/tar"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/moby/patternmatcher"
+)
+
+// An entry is one file, directory or link, as it will be in the sandbox.
+type entry struct {
+	// name is relative to the target, with slashes. It is empty for the target itself.
+	name  string
+	local string
+	kind  byte
+	mode  int64
+	size  int64
+	link  string
+}
+
+// Terraform rewrites these on every run, and they hold secrets.
+var terraformFile = regexp.MustCompile(`^(\.terraform|\.terraform\.lock\.hcl|terraform\.tfstate\.d|\.?.*\.tfstate(\..*)?|(.*\.)?tfplan|(terraform|.*\.auto)\.tfvars(\.json)?|crash\.log)$`)
+
+// A directory with one of these is a bucket or a data_dir, which a bake itself changes.
+var providerMarkers = []string{"sandbox-bucket.json", "sandbox-data-dir"}
+
+// walk visits root in order. Root itself is followed if it is a link: the user named it.
+// intoDirectory makes a single file keep its name below the target.
+func walk(root string, intoDirectory bool, excludes *patternmatcher.PatternMatcher, visit func(entry) error) error {
+	resolved, err := filepath.EvalSymlinks(root)
+	if err != nil {
+		return err
+	}
+	return filepath.WalkDir(resolved, func(local string, d fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		name, err := filepath.Rel(resolved, local)
+		switch {
+		case err != nil:
+			return err
+		case local != resolved:
+			if skip, err := skipped(name, local, d, excludes); skip {
+				return err
+			}
+		case intoDirectory && !d.IsDir():
+			name = filepath.Base(root)
+		default:
+			name = ""
+		}
+		e, err := newEntry(filepath.ToSlash(name), local, d)
+		if err != nil {
+			return err
+		}
+		return visit(e)
+	})
+}
+
+// skipped reports whether to leave an entry out, with what WalkDir must be told.
+func skipped(name, local string, d fs.DirEntry, excludes *patternmatcher.PatternMatcher) (bool, error) {
+	var prune error
+	if d.IsDir() {
+		prune = fs.SkipDir
+	}
+	if terraformFile.MatchString(d.Name()) || d.Type() == fs.ModeSocket || (d.IsDir() && belongsToProvider(local)) {
+		return true, prune
+	}
+	excluded, err := excludes.MatchesOrParentMatches(name)
+	if err != nil || excludes.Exclusions() { // a "!" pattern may bring back something below
+		return excluded || err != nil, err
+	}
+	return excluded, prune
+}
+
+func belongsToProvider(dir string) bool {
+	for _, marker := range providerMarkers {
+		if _, err := os.Lstat(filepath.Join(dir, marker)); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func newEntry(name, local string, d fs.DirEntry) (entry, error) {
+	e := entry{name: name, local: local, mode: 0o755}
+	info, err := d.Info()
+	switch {
+	case err != nil:
+	case d.IsDir():
+		e.kind = tar.TypeDir
+	case d.Type() == fs.ModeSymlink:
+		e.kind = tar.TypeSymlink
+		e.link, err = os.Readlink(local)
+		e.link = filepath.ToSlash(e.link)
+	case d.Type().IsRegular():
+		e.kind, e.size = tar.TypeReg, info.Size()
+		if info.Mode()&0o111 == 0 {
+			e.mode = 0o644
+		}
+	default:
+		err = fmt.Errorf("%q is a device or a pipe, which cannot be sent; add it to excludes", local)
+	}
+	return e, err
+}

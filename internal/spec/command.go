@@ -1,0 +1,158 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A Command is the shape that steps, checks, commands and processes share.
+// Exactly one of Run, Argv and Code is set.
+type Command struct {
+	Run   string
+	Argv  []string
+	Code  string
+	Shell string
+
+	Env   Env
+	Cwd   string
+	User  string
+	Stdin string
+
+	// TimeoutSeconds and MaxOutputBytes are nil when the context's default applies.
+	TimeoutSeconds *int64
+	MaxOutputBytes *int64
+	AllowFailure   bool
+}
+
+// Caps on each output stream of a command.
+const (
+	SnapshotOutputBytes = 64 << 10
+	DefaultOutputBytes  = 1 << 20
+	MaxOutputBytes      = 16 << 20
+)
+
+const (
+	defaultShell         = "/bin/sh"
+	maxInlineScriptBytes = 100 << 10
+	maxTextBytes         = 32 << 20
+	// On the script's first line, so that the shell's line numbers stay right.
+	// "command" keeps a shell with no pipefail from exiting.
+	pipefailPrefix = "command set -o pipefail 2>/dev/null || :; "
+)
+
+// IsEmpty reports whether there is nothing to run.
+func (c Command) IsEmpty() bool { return c.Run == "" && c.Code == "" && len(c.Argv) == 0 }
+
+// Validate checks every argument that is set. It allows an empty command.
+func (c Command) Validate() error {
+	var problems Problems
+	var forms []string
+	for name, set := range map[string]bool{"run": c.Run != "", "argv": len(c.Argv) > 0, "code": c.Code != ""} {
+		if set {
+			forms = append(forms, name)
+		}
+	}
+	if slices.Sort(forms); len(forms) > 1 {
+		problems.Addf(forms[0], "cannot be set together with %s; keep one of run, argv and code", forms[1])
+	}
+	if c.Shell != "" && c.Run == "" {
+		problems.Addf("shell", "applies only to run; remove it, or write the command as run")
+	}
+	if strings.Contains(c.Shell, " -") {
+		problems.Addf("shell", `is the path of a shell with no options, such as "/bin/bash"; put options in the script with "set"`)
+	}
+	problems.Check("run", errors.Join(checkNoNUL(c.Run), CheckTextSize(c.Run)))
+	problems.Check("code", errors.Join(checkNoNUL(c.Code), CheckTextSize(c.Code)))
+	problems.Check("stdin", CheckTextSize(c.Stdin))
+	problems.Check("argv", checkOptionalArgv(c.Argv))
+	problems.Check("env", c.Env.Validate())
+	if c.Cwd != "" {
+		problems.Check("cwd", CheckPath(c.Cwd))
+	}
+	if c.User != "" {
+		problems.Check("user", checkUser(c.User))
+	}
+	if c.TimeoutSeconds != nil {
+		problems.Check("timeout_seconds", between(1, maxSeconds)(*c.TimeoutSeconds))
+	}
+	if c.MaxOutputBytes != nil {
+		problems.Check("max_output_bytes", between(0, MaxOutputBytes)(*c.MaxOutputBytes))
+	}
+	return problems.Err()
+}
+
+// ErrNoCommand is the problem with a command that has none of its three forms.
+var ErrNoCommand = errors.New("there is nothing to run; set one of run, argv and code")
+
+// CheckInterpreter reports code that has no interpreter to run it.
+func (c Command) CheckInterpreter(interpreter []string) error {
+	if c.Code != "" && len(interpreter) == 0 {
+		return Problems{{Field: "code", Message: `needs a template with an interpreter, such as "python"; with a bare image use run or argv`}}
+	}
+	return nil
+}
+
+// CheckTextSize bounds text that travels through Terraform's plan and state.
+func CheckTextSize(value string) error {
+	if len(value) > maxTextBytes {
+		return fmt.Errorf("is %d bytes, over the limit of 32 MiB; pass it as a local file instead", len(value))
+	}
+	return nil
+}
+
+// An Invocation is a command as the kernel gets it.
+type Invocation struct {
+	Argv []string
+	// Script, when set, goes into a file whose path becomes the last argument.
+	Script string
+}
+
+// Invocation turns run, argv or code into an argument list.
+func (c Command) Invocation(interpreter []string) Invocation {
+	switch {
+	case c.Run != "":
+		shell := c.Shell
+		if shell == "" {
+			shell = defaultShell
+		}
+		return interpret([]string{shell, "-e", "-c"}, pipefailPrefix+scriptText(c.Run))
+	case c.Code != "":
+		return interpret(interpreter, scriptText(c.Code))
+	}
+	return Invocation{Argv: c.Argv}
+}
+
+// scriptText undoes what Windows editors add to a file.
+func scriptText(script string) string { return unixLines(strings.TrimPrefix(script, "\ufeff")) }
+
+var (
+	shellName      = regexp.MustCompile(`^(a|ba|da|k|mk|z)?sh$`)
+	shellTextFlag  = regexp.MustCompile(`^-[a-zA-Z]*c$`)
+	anyTextFlag    = regexp.MustCompile(`^(-[a-zA-Z]{0,3}[ce]|--eval|--command)$`)
+	singleTextFlag = regexp.MustCompile(`^(-.|--.*)$`)
+)
+
+// interpret passes script as an argument when the interpreter ends in a flag that takes
+// program text, and as a file otherwise. Text too long for an argument drops the flag.
+func interpret(interpreter []string, script string) Invocation {
+	last := len(interpreter) - 1
+	textFlag := anyTextFlag
+	if slices.ContainsFunc(interpreter, func(word string) bool { return shellName.MatchString(path.Base(word)) }) {
+		textFlag = shellTextFlag // a shell's -e is not "evaluate"
+	}
+	argv := slices.Clone(interpreter)
+	switch {
+	case last < 1 || !textFlag.MatchString(argv[last]):
+	case len(script) <= maxArgumentBytes:
+		return Invocation{Argv: append(argv, script)}
+	case singleTextFlag.MatchString(argv[last]):
+		argv = argv[:last]
+	default:
+		argv[last] = argv[last][:len(argv[last])-1]
+	}
+	return Invocation{Argv: argv, Script: script}
+}

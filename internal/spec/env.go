@@ -1,0 +1,99 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Env maps variable names to literal values.
+type Env map[string]string
+
+// EnvPatch is an Env in which a nil value deletes the variable.
+type EnvPatch map[string]*string
+
+// DefaultPath is PATH where the image sets none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+var pathReference = regexp.MustCompile(`\$PATH\b|\$\{PATH\}`)
+
+// ImageEnv reads an image's NAME=value list, and makes sure that it has a PATH.
+func ImageEnv(pairs []string) Env {
+	env := Env{"PATH": DefaultPath}
+	for _, pair := range pairs {
+		if name, value, ok := strings.Cut(pair, "="); ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// With lays over on top of e. $PATH inside PATH stands for e's value, and stays
+// as it is when e has none, for a lower layer to fill in.
+func (e Env) With(over Env) Env {
+	merged := make(Env, len(e)+len(over))
+	maps.Copy(merged, e)
+	maps.Copy(merged, over)
+	earlier, hadPath := e["PATH"]
+	if later, ok := over["PATH"]; ok && hadPath {
+		merged["PATH"] = pathReference.ReplaceAllLiteralString(later, earlier)
+	}
+	return merged
+}
+
+// Pairs returns NAME=value strings in the order of their names.
+func (e Env) Pairs() []string {
+	pairs := make([]string, 0, len(e))
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		pairs = append(pairs, name+"="+e[name])
+	}
+	return pairs
+}
+
+// Validate refuses what execve(2) cannot pass on.
+func (e Env) Validate() error {
+	var problems Problems
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			problems.Addf("", `%q is not a variable name; use a name that is not empty and has no "="`, name)
+			continue
+		}
+		problems.Check(name, checkArgument(name+"="+e[name]))
+	}
+	return problems.Err()
+}
+
+func (p EnvPatch) apply(base Env) (Env, error) {
+	set := Env{}
+	for name, value := range p {
+		if value != nil {
+			set[name] = *value
+		}
+	}
+	merged := base.With(set)
+	maps.DeleteFunc(merged, func(name, _ string) bool {
+		value, written := p[name]
+		return written && value == nil
+	})
+	return merged, set.Validate()
+}
+
+// maxArgumentBytes is Linux's limit on one argument or variable, less its final NUL.
+const maxArgumentBytes = 128<<10 - 1
+
+func checkArgument(value string) error {
+	if len(value) > maxArgumentBytes {
+		return fmt.Errorf("is %d bytes, over Linux's limit of 128 KiB for one argument or variable; pass it as a file or on stdin", len(value))
+	}
+	return checkNoNUL(value)
+}
+
+func checkNoNUL(value string) error {
+	if strings.ContainsRune(value, 0) {
+		return errors.New("contains a NUL character, which no program can receive there; remove it, or pass the data on stdin")
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+// Package spec parses, defaults and validates what users write: templates,
+// commands and their values. It does no I/O.
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/agext/levenshtein"
+)
+
+// A Problem is one bad argument. Its message gives the cause and the fix.
+type Problem struct {
+	// Field is the argument's dotted path, such as "sidecars.db.memory".
+	Field string
+	// Line is the line of the document that holds it, or 0 outside a document.
+	Line    int
+	Message string
+}
+
+func (p Problem) Error() string {
+	text := p.Message
+	if p.Field != "" {
+		text = p.Field + ": " + text
+	}
+	if p.Line > 0 {
+		text = fmt.Sprintf("line %d: %s", p.Line, text)
+	}
+	return text
+}
+
+// Problems collects every bad argument, so that users can fix them in one go.
+type Problems []Problem
+
+func (ps Problems) Error() string {
+	lines := make([]string, len(ps))
+	for i, p := range ps {
+		lines[i] = p.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Addf records a problem with field.
+func (ps *Problems) Addf(field, format string, args ...any) {
+	*ps = append(*ps, Problem{Field: field, Message: fmt.Sprintf(format, args...)})
+}
+
+// Check records err, if any, under field. Nested problems keep their own path below it.
+func (ps *Problems) Check(field string, err error) {
+	if err == nil {
+		return
+	}
+	var nested Problems
+	if !errors.As(err, &nested) {
+		nested = Problems{{Message: err.Error()}}
+	}
+	for _, p := range nested {
+		p.Field = joinField(field, p.Field)
+		*ps = append(*ps, p)
+	}
+}
+
+// Err returns the problems as an error, or nil when there are none.
+func (ps Problems) Err() error {
+	if len(ps) == 0 {
+		return nil
+	}
+	return ps
+}
+
+func joinField(parent, child string) string {
+	if parent == "" || child == "" {
+		return parent + child
+	}
+	return parent + "." + child
+}
+
+// Suggest says which of the known words was probably meant, or lists them all.
+func Suggest(word string, known []string) string {
+	best, bestDistance := "", len(word)/3+2
+	for _, candidate := range known {
+		if d := levenshtein.Distance(strings.ToLower(word), candidate, nil); d < bestDistance {
+			best, bestDistance = candidate, d
+		}
+	}
+	if best != "" {
+		return fmt.Sprintf("did you mean %q?", best)
+	}
+	return "use one of " + strings.Join(known, ", ")
+}

@@ -1,0 +1,124 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/templates"
+)
+
+const maxExtendsDepth = 8
+
+// A document has a colon and then white space, or braces. Anything else is meant as a name.
+var documentPattern = regexp.MustCompile(`:\s|[{\n\x00]`)
+
+// Described is a template together with the description that its document gave.
+type Described struct {
+	Template    Template
+	Description string
+}
+
+// IsBuiltin reports whether name is taken by a built-in template.
+func IsBuiltin(name string) bool {
+	_, found := templates.Lookup(name)
+	return found
+}
+
+// CheckTemplateName validates the name under which a template is published.
+func CheckTemplateName(name string) error {
+	if IsBuiltin(name) {
+		return fmt.Errorf("%q is a built-in template; choose another name, such as %q, and set extends = %q", name, "my-"+name, name)
+	}
+	return CheckName(name)
+}
+
+// ParseTemplate reads a built-in's name, a YAML or JSON document, or a spec.
+func ParseTemplate(value string) (Template, error) {
+	described, err := DescribeTemplate(value)
+	return described.Template, err
+}
+
+// DescribeTemplate is ParseTemplate that also keeps the description.
+func DescribeTemplate(value string) (Described, error) { return describeTemplate(value, 0) }
+
+func describeTemplate(value string, depth int) (Described, error) {
+	if depth > maxExtendsDepth {
+		return Described{}, fmt.Errorf("templates extend each other over %d levels deep; extend a spec instead", maxExtendsDepth)
+	}
+	if builtin, found := templates.Lookup(strings.TrimSpace(value)); found {
+		value = builtin
+	} else if !documentPattern.MatchString(value) {
+		return Described{}, unknownTemplate(value)
+	}
+
+	var patch TemplatePatch
+	var name, description *string
+	var labels map[string]*string
+	d, err := decodeDocument(value, patch.fields().and(fields{
+		"name":        text(&name),
+		"description": text(&description),
+		"labels":      dictionary(&labels, text),
+	}))
+	if err != nil {
+		return Described{}, err
+	}
+	template, err := patch.resolve(depth)
+	if err != nil {
+		return Described{}, d.locate(err)
+	}
+	described := Described{Template: template}
+	if description != nil {
+		described.Description = *description
+	}
+	return described, nil
+}
+
+func unknownTemplate(value string) error {
+	switch {
+	case strings.TrimSpace(value) == "":
+		return errors.New("is empty; give a built-in's name, a YAML or JSON document, or a spec")
+	case len(value) > 256:
+		return errors.New("is neither a built-in's name nor a YAML or JSON document")
+	case strings.HasSuffix(value, ".yaml"), strings.HasSuffix(value, ".yml"), strings.HasSuffix(value, ".json"):
+		return fmt.Errorf("%q looks like a file name; pass its text with file(%q)", value, value)
+	case strings.ContainsAny(value, ":/"):
+		return fmt.Errorf("%q looks like an image; set image = %q instead", value, value)
+	}
+	return fmt.Errorf("%q is not a built-in template; %s (a template in a bucket is passed as data.sandbox_template.NAME.spec)",
+		value, Suggest(value, templates.Names()))
+}
+
+func (p *TemplatePatch) fields() fields {
+	return p.LimitsPatch.fields().and(fields{
+		"extends":                 text(&p.Extends),
+		"image":                   text(&p.Image),
+		"command":                 textList(&p.Command),
+		"ready":                   text(&p.Ready),
+		"interpreter":             textList(&p.Interpreter),
+		"env":                     dictionary(&p.Env, text),
+		"user":                    text(&p.User),
+		"working_dir":             text(&p.WorkingDir),
+		"read_only_root":          boolean(&p.ReadOnlyRoot),
+		"allow_execute":           boolean(&p.AllowExecute),
+		"lifetime_seconds":        integer(&p.LifetimeSeconds),
+		"startup_timeout_seconds": integer(&p.StartupTimeoutSeconds),
+		"command_timeout_seconds": integer(&p.CommandTimeoutSeconds),
+		"sidecars":                dictionary(&p.Sidecars, sidecar),
+	})
+}
+
+func sidecar(target **SidecarPatch) reader {
+	return func(d *decoder, field string, node *yaml.Node) {
+		p := &SidecarPatch{}
+		*target = p
+		object(p.fields().and(fields{
+			"image":   text(&p.Image),
+			"command": textList(&p.Command),
+			"env":     dictionary(&p.Env, text),
+		}))(d, field, node)
+	}
+}
