@@ -38,7 +38,9 @@ func (b *Bucket) restored(t spec.Template) spec.Template {
 }
 
 // SameTemplate reports whether two templates differ at most in how they spell this bucket.
-func (b *Bucket) SameTemplate(x, y spec.Template) bool { return b.stored(x).Spec() == b.stored(y).Spec() }
+func (b *Bucket) SameTemplate(x, y spec.Template) bool {
+	return b.stored(x).Spec() == b.stored(y).Spec()
+}
 
 // Template reads a template.
 func (b *Bucket) Template(ctx context.Context, name string) (Template, error) {

@@ -26,6 +26,14 @@ const (
 	Gzip Compression = "gzip"
 )
 
+// CheckCompression validates the compression argument.
+func CheckCompression(text string) error {
+	if c := Compression(text); c != Zstd && c != Gzip {
+		return fmt.Errorf("%q is not a compression; write %q or %q", text, Zstd, Gzip)
+	}
+	return nil
+}
+
 const streamBufferBytes = 256 << 10
 
 // MediaType is the OCI type of a layer with this compression.

@@ -103,9 +103,14 @@ func (f Files) Hash(ctx context.Context) (hashes Hashes, missing []string, err e
 func (f Files) HashAll(ctx context.Context) (Hashes, error) {
 	hashes, missing, err := f.Hash(ctx)
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("files: %q does not exist; check the path, which is relative to where Terraform runs unless it starts with path.module", missing[0])
+		return nil, MissingError(missing[0])
 	}
 	return hashes, err
+}
+
+// MissingError reports a local path that does not exist.
+func MissingError(local string) error {
+	return fmt.Errorf("the local path %q does not exist; check it, and start it with ${path.module} for a file beside the module", local)
 }
 
 // WriteTar writes everything as a tar to be unpacked at the root. It fails if a local

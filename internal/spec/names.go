@@ -97,3 +97,12 @@ func (l Labels) Match(filter Labels) bool {
 	}
 	return true
 }
+
+// CheckDescription bounds a description, which every listing reads.
+func CheckDescription(description string) error {
+	const most = 16 << 10
+	if len(description) > most {
+		return fmt.Errorf("is %d bytes; shorten it to %d", len(description), most)
+	}
+	return nil
+}

@@ -87,5 +87,6 @@ func Suggest(word string, known []string) string {
 	if best != "" {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
-	return "use one of " + strings.Join(known, ", ")
+	const most = 30
+	return "use one of " + strings.Join(known[:min(len(known), most)], ", ")
 }

@@ -28,12 +28,12 @@ func IsBuiltin(name string) bool {
 	return found
 }
 
-// CheckTemplateName validates the name under which a template is published.
-func CheckTemplateName(name string) error {
+// CheckNotBuiltin refuses to publish a template under a built-in's name.
+func CheckNotBuiltin(name string) error {
 	if IsBuiltin(name) {
 		return fmt.Errorf("%q is a built-in template; choose another name, such as %q, and set extends = %q", name, "my-"+name, name)
 	}
-	return CheckName(name)
+	return nil
 }
 
 // ParseTemplate reads a built-in's name, a YAML or JSON document, or a spec.

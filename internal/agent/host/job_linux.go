@@ -91,6 +91,11 @@ func unpack(job Job) error {
 	if err != nil {
 		return err
 	}
+	outside, err := os.Open(".")
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
 	if err := confine(root); err != nil {
 		return err
 	}
@@ -98,8 +103,14 @@ func unpack(job Job) error {
 	if err := layer.Apply(in, "/"); err != nil {
 		return err
 	}
-	_, err = io.Copy(io.Discard, in) // the sender verifies the stream, padding included
-	return err
+	// The sender verifies the stream, padding included.
+	if _, err := io.Copy(io.Discard, in); err != nil {
+		return err
+	}
+	if err := outside.Chdir(); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(workDir), os.RemoveAll(LowerDir))
 }
 
 func pack(job Job) error {

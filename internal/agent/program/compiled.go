@@ -34,7 +34,11 @@ var built = struct {
 }{byArch: map[string][]byte{}}
 
 // load compiles the helper: after a plain `go install` the provider holds no copy of it.
+// SANDBOX_AGENT names one that is already compiled, for where there is no toolchain.
 func load(ctx context.Context, arch string) ([]byte, error) {
+	if path := os.Getenv("SANDBOX_AGENT"); path != "" {
+		return os.ReadFile(path)
+	}
 	built.Lock()
 	defer built.Unlock()
 	if built.byArch[arch] == nil {

@@ -86,8 +86,10 @@ func (s *server) drop(id string, p *process) {
 
 type unknownProcess string
 
-func (id unknownProcess) Error() string { return fmt.Sprintf("the sandbox has no process %q", string(id)) }
-func (unknownProcess) Unwrap() error    { return fs.ErrNotExist }
+func (id unknownProcess) Error() string {
+	return fmt.Sprintf("the sandbox has no process %q", string(id))
+}
+func (unknownProcess) Unwrap() error { return fs.ErrNotExist }
 
 func (s *server) find(id string) (*process, error) {
 	s.mu.Lock()

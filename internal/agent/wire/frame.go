@@ -143,5 +143,6 @@ func receiveMessage[T any](r *receiver) (message T, err error) {
 	if k != kindMessage {
 		return message, broken(errors.New("a message is missing"))
 	}
-	return message, broken(json.Unmarshal(payload, &message))
+	err = json.Unmarshal(payload, &message)
+	return message, broken(err)
 }

@@ -1,0 +1,77 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+linters:
+  enable:
+    - depguard
+    - errorlint
+    - forcetypeassert
+    - misspell
+    - nilerr
+    - unconvert
+    - unparam
+  settings:
+    staticcheck:
+      dot-import-whitelist:
+        - github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv
+    depguard:
+      # Imports point down the list in docs/design.md, never up.
+      rules:
+        framework:
+          files: ["**/internal/**", "!**/internal/tfschema/**", "!$test"]
+          deny:
+            - { pkg: github.com/hashicorp/terraform-plugin, desc: only tfschema may know Terraform }
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema, desc: it is above this package }
+        below-engine:
+          files: ["**/internal/**", "!**/internal/{tfschema,cli,engine}/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/cli, desc: it is above this package }
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/engine, desc: it is above this package }
+        below-bake:
+          files: ["**/internal/{runner,driver,image,bucket,source}/**", "!**/drivertest/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/bake, desc: it is above this package }
+        below-runner:
+          files: ["**/internal/{driver,image,bucket,source}/**", "!**/drivertest/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/runner, desc: it is above this package }
+        below-driver:
+          files: ["**/internal/{image,bucket,source}/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/driver, desc: it is above this package }
+        below-image:
+          files: ["**/internal/{bucket,source}/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/image, desc: it is above this package }
+        spec:
+          list-mode: lax
+          files: ["**/internal/spec/**", "!$test"]
+          allow: [github.com/sandbox-iac/terraform-provider-sandbox/internal/egress]
+          deny:
+            - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal, desc: it is above this package }
+        helper-program:
+          list-mode: strict
+          files: ["**/internal/{agent,egress,layer,scratch}/**", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x
+            - github.com/cyphar/filepath-securejoin
+            - github.com/gofrs/flock
+            - github.com/google/nftables
+            - github.com/hashicorp/yamux
+            - github.com/mdlayher
+            - github.com/moby/sys
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/agent
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/egress
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/layer
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sandbox-iac]

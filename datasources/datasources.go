@@ -1,0 +1,83 @@
+// Package datasources has one file for each data source.
+package datasources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/terraform-plugin-framework/datasource"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+// All lists the data sources.
+func All() []func() datasource.DataSource {
+	return []func() datasource.DataSource{newImage, newSnapshot, newTemplate}
+}
+
+// A source is a data source with the model M.
+type source[M any] struct {
+	name, description string
+	attributes        tfschema.Attributes
+	// validate checks the arguments that are known.
+	validate func(M, *tfschema.Decoder)
+	// read fills in the model, whose arguments are known and valid.
+	read   func(*M, context.Context, *diag.Diagnostics, *engine.Engine) error
+	engine *engine.Engine
+}
+
+func (s *source[M]) Metadata(_ context.Context, _ datasource.MetadataRequest, resp *datasource.MetadataResponse) {
+	resp.TypeName = s.name
+}
+
+func (s *source[M]) Schema(_ context.Context, _ datasource.SchemaRequest, resp *datasource.SchemaResponse) {
+	resp.Schema = s.attributes.DataSource(s.description)
+}
+
+func (s *source[M]) Configure(_ context.Context, req datasource.ConfigureRequest, _ *datasource.ConfigureResponse) {
+	s.engine, _ = req.ProviderData.(*engine.Engine)
+}
+
+func (s *source[M]) ValidateConfig(ctx context.Context, req datasource.ValidateConfigRequest, resp *datasource.ValidateConfigResponse) {
+	var model M
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		var d tfschema.Decoder
+		s.validate(model, &d)
+		d.Report(&resp.Diagnostics)
+	}
+}
+
+func (s *source[M]) Read(ctx context.Context, req datasource.ReadRequest, resp *datasource.ReadResponse) {
+	var model M
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) &&
+		tfschema.OK(&resp.Diagnostics, "Could not read "+s.name, s.read(&model, ctx, &resp.Diagnostics, s.engine)) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+// openBucket also fills in the default for a bucket argument that was left out.
+func openBucket(e *engine.Engine, url *types.String) (*bucket.Bucket, error) {
+	opened, err := e.Bucket(url.ValueString())
+	if err == nil {
+		*url = types.StringValue(opened.URL)
+	}
+	return opened, err
+}
+
+// withSuggestion adds, to the error for a name that is not there, the one that was probably meant.
+func withSuggestion(ctx context.Context, err error, in *bucket.Bucket, kind bucket.Kind, name string, also ...string) error {
+	if !errors.Is(err, bucket.ErrNotFound) {
+		return err
+	}
+	names, _ := in.Names(ctx, kind) // a reader may not be allowed to list
+	if names = append(names, also...); len(names) == 0 {
+		return fmt.Errorf("%w; the bucket has no %s, so check its URL, or apply the stack that publishes it first", err, kind)
+	}
+	return fmt.Errorf("%w; %s", err, spec.Suggest(name, names))
+}

@@ -1,0 +1,170 @@
+package bake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+)
+
+// A Baker bakes into one bucket.
+type Baker struct {
+	Bucket *bucket.Bucket
+	Images *image.Loader
+	// Launcher is called only when something has to run, so that a bake with nothing
+	// to run works on a machine with no driver.
+	Launcher func() (runner.Launcher, error)
+	// Log gets the bake's progress and all that its commands print.
+	Log io.Writer
+}
+
+// A Job is one bake.
+type Job struct {
+	Entry  bucket.Entry
+	Recipe Recipe
+	Mode   bucket.WriteMode
+	// Last is the version that the caller knows, if any. It pins the base.
+	Last Summary
+	// LastDigest is that version's digest, by which it is found in the bucket.
+	LastDigest string
+}
+
+// Bake publishes the recipe under the job's name. If it fails, the name stays where it
+// was, and the steps that finished stay in the cache.
+func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
+	recipe := job.Recipe
+	if err := recipe.Validate(); err != nil {
+		return bucket.Details{}, err
+	}
+	inputs, err := recipe.ReadInputs(ctx)
+	if err != nil {
+		return bucket.Details{}, err
+	}
+	if len(inputs.Missing) > 0 {
+		return bucket.Details{}, source.MissingError(inputs.Missing[0])
+	}
+	if err := b.Bucket.Prepare(ctx); err != nil {
+		return bucket.Details{}, err
+	}
+	last, intact, err := b.lastVersion(ctx, job)
+	if err != nil {
+		return bucket.Details{}, err
+	}
+	details, err := b.make(ctx, recipe, inputs, recipe.PinnedBase(job.Last), last, intact)
+	if err != nil {
+		return bucket.Details{}, err
+	}
+	if err := b.Bucket.Publish(ctx, job.Entry, details, job.Mode); err != nil {
+		return bucket.Details{}, err
+	}
+	b.logf("published %s as %s", job.Entry.Name, details.Template.Image)
+	return details, nil
+}
+
+func (b Baker) logf(format string, args ...any) {
+	_, _ = fmt.Fprintf(b.Log, "==> "+format+"\n", args...)
+}
+
+// lastVersion also refuses, before any step has run, to create a name that is taken.
+func (b Baker) lastVersion(ctx context.Context, job Job) (details bucket.Details, intact bool, err error) {
+	snapshot, err := b.Bucket.Snapshot(ctx, job.Entry.Name)
+	switch {
+	case errors.Is(err, bucket.ErrNotFound):
+		return details, false, nil
+	case err != nil:
+		return details, false, err
+	case job.Mode == bucket.Create:
+		return details, false, fmt.Errorf("snapshot %q %w in bucket %s", job.Entry.Name, bucket.ErrExists, b.Bucket.URL)
+	}
+	for _, version := range snapshot.Versions {
+		if version.Digest.String() == job.LastDigest {
+			return b.Bucket.Intact(ctx, version)
+		}
+	}
+	return details, false, nil
+}
+
+// make keeps as much of the last version as it may, whatever the step cache has lost since.
+func (b Baker) make(ctx context.Context, recipe Recipe, inputs Inputs, pinned string, last bucket.Details, intact bool) (details bucket.Details, err error) {
+	keys := recipe.Keys(pinned, inputs)
+	change := NewImage
+	if intact {
+		change = recipe.Compare(keys, Summarize(last))
+	}
+	details = last
+	switch change {
+	case NewImage:
+		if details, keys, err = b.makeImage(ctx, recipe, inputs, pinned); err != nil {
+			return details, err
+		}
+	case NewResults:
+		details.Results = details.Results[:len(recipe.Steps)]
+		for i, step := range recipe.Steps {
+			details.Results[i].Name, details.Results[i].Cached = step.Name, true
+		}
+	case NoChange:
+	}
+	details.Template = recipe.Restored(b.Bucket.Image(details.Manifest.Digest))
+	details.Fingerprint, details.StepKeys, details.Inputs = keys.Fingerprint, recipe.StepKeys(keys), recipe.InputHashes(inputs)
+	if change == NoChange {
+		return details, nil
+	}
+	checked, err := b.runChecks(ctx, recipe.Checks, details.Template)
+	details.Results = append(details.Results, checked...)
+	return details, err
+}
+
+func (b Baker) makeImage(ctx context.Context, recipe Recipe, inputs Inputs, pinned string) (details bucket.Details, keys Keys, err error) {
+	base, err := b.loadBase(ctx, recipe, pinned)
+	if err != nil {
+		return details, keys, err
+	}
+	if count := len(base.Layers) + len(recipe.Steps); count > image.MaxLayers {
+		return details, keys, fmt.Errorf("the snapshot would have %d layers, over the limit of %d; use fewer steps", count, image.MaxLayers)
+	}
+	b.logf("base %s", base.Origin)
+	if base, details.BaseBlobs, err = base.CopyTo(ctx, b.Bucket); err != nil {
+		return details, keys, err
+	}
+	details.BaseDigest, details.Platform = base.Origin.Digest.String(), recipe.Platform.String()
+	keys = recipe.Keys(details.BaseDigest, inputs)
+	if details.Progress, details.Results, err = b.runSteps(ctx, recipe, base, keys, inputs); err != nil {
+		return details, keys, err
+	}
+	final := base.WithSteps(b.Bucket, details.Progress.Steps).WithEnv(recipe.imageEnv(base.Config.Config.Env))
+	details.Manifest, details.ImageBlobs, err = final.Store(ctx, b.Bucket)
+	return details, keys, err
+}
+
+// loadBase prefers the bucket's copy of a pinned base, which its origin may no longer have.
+func (b Baker) loadBase(ctx context.Context, recipe Recipe, pinned string) (*image.Image, error) {
+	reference, err := image.ParseReference(recipe.Template.Image)
+	if err != nil {
+		return nil, err
+	}
+	digest, err := v1.NewHash(pinned)
+	if err != nil {
+		return b.Images.Load(ctx, reference, recipe.Platform)
+	}
+	if copied, err := b.Images.LoadText(ctx, b.Bucket.Image(digest), recipe.Platform); err == nil {
+		var layers []bucket.Blob
+		for _, layer := range copied.Layers {
+			layers = append(layers, layer.Blob)
+		}
+		if whole, err := b.Bucket.HasBlobs(ctx, layers...); whole || err != nil {
+			return copied, err
+		}
+	}
+	base, err := b.Images.Load(ctx, reference.At(digest), recipe.Platform)
+	if errors.Is(err, bucket.ErrNotFound) && !reference.IsPinned() {
+		return nil, fmt.Errorf("%w; the base is pinned to what its tag meant at the first bake, so change triggers to resolve it again", err)
+	}
+	return base, err
+}

@@ -1,0 +1,236 @@
+package bake
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Keys are hashes of the JSON of the types below. Changing that JSON makes every user
+// bake again, so a new field must be omitted when unset. A test pins the results.
+const keyFormat = "sandbox-key-1"
+
+type rootKey struct {
+	Platform    string            `json:"platform"`
+	Base        string            `json:"base"`
+	Triggers    map[string]string `json:"triggers,omitempty"`
+	Compression image.Compression `json:"compression,omitempty"`
+}
+
+type commandKey struct {
+	Argv           []string `json:"argv,omitempty"`
+	Script         string   `json:"script,omitempty"`
+	Env            spec.Env `json:"env,omitempty"`
+	Cwd            string   `json:"cwd,omitempty"`
+	User           string   `json:"user,omitempty"`
+	Stdin          string   `json:"stdin,omitempty"`
+	MaxOutputBytes int64    `json:"max_output_bytes"`
+}
+
+// stepKey needs nothing of the base's own settings, which its digest stands for.
+type stepKey struct {
+	Previous   string            `json:"previous"`
+	Triggers   map[string]string `json:"triggers,omitempty"`
+	WorkingDir string            `json:"working_dir,omitempty"`
+	Files      source.Hashes     `json:"files,omitempty"`
+	Inline     map[string]string `json:"inline,omitempty"`
+	Command    commandKey        `json:"command"`
+}
+
+type imageKey struct {
+	Last string   `json:"last"`
+	Env  []string `json:"env,omitempty"`
+}
+
+type checksKey struct {
+	Template string       `json:"template"`
+	Names    []string     `json:"names"`
+	Commands []commandKey `json:"commands"`
+	Timeouts []*int64     `json:"timeouts"`
+}
+
+func hashOf[T rootKey | stepKey | imageKey | checksKey](key T) string {
+	encoded, err := json.Marshal(key)
+	if err != nil {
+		panic(err) // these types always encode
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(append([]byte(keyFormat+"\n"), encoded...)))
+}
+
+func keyOf(command spec.Command, t spec.Template) commandKey {
+	invocation := command.Invocation(t.Interpreter)
+	return commandKey{
+		Argv: invocation.Argv, Script: invocation.Script, Env: t.Env.With(command.Env), Cwd: command.Cwd,
+		User: cmp.Or(command.User, t.User), Stdin: command.Stdin,
+		MaxOutputBytes: *cmp.Or(command.MaxOutputBytes, new(int64(spec.SnapshotOutputBytes))),
+	}
+}
+
+// Inputs is what a recipe's local files hold now.
+type Inputs struct {
+	// Steps has the hashes of each step's files. One that is missing has no hash.
+	Steps []source.Hashes
+	// Missing lists the local paths that do not exist.
+	Missing []string
+}
+
+// ReadInputs hashes every step's files.
+func (r Recipe) ReadInputs(ctx context.Context) (Inputs, error) {
+	var inputs Inputs
+	for _, step := range r.Steps {
+		hashes, missing, err := step.Files.Hash(ctx)
+		if err != nil {
+			return inputs, fmt.Errorf("step %q: %w", step.Name, err)
+		}
+		inputs.Steps, inputs.Missing = append(inputs.Steps, hashes), append(inputs.Missing, missing...)
+	}
+	return inputs, nil
+}
+
+// InputHashes maps STEP:PATH to a hash, which is empty for a file that is missing.
+func (r Recipe) InputHashes(inputs Inputs) map[string]string {
+	hashes := map[string]string{}
+	for i, step := range r.Steps {
+		for target := range step.Files.Local {
+			hashes[step.Name+":"+target] = inputs.Steps[i][target]
+		}
+	}
+	return hashes
+}
+
+// Keys names what a recipe makes. What rests on something unknown is empty.
+type Keys struct {
+	bucket.Fingerprint
+	Steps []string
+}
+
+// BaseKey changes when the base's tag must be resolved again.
+func (r Recipe) BaseKey() string {
+	return hashOf(rootKey{Platform: r.Platform.String(), Base: r.Template.Image, Triggers: r.Triggers})
+}
+
+// Keys does no I/O. An empty baseDigest is one that is not known yet.
+func (r Recipe) Keys(baseDigest string, inputs Inputs) Keys {
+	keys := Keys{Steps: make([]string, len(r.Steps))}
+	keys.Base, keys.Checks = r.BaseKey(), r.checksKey()
+	if baseDigest == "" {
+		return keys
+	}
+	previous := hashOf(rootKey{Platform: r.Platform.String(), Base: baseDigest, Triggers: r.Triggers, Compression: r.Compression})
+	for i, step := range r.Steps {
+		if len(inputs.Steps[i]) < len(step.Files.Local) {
+			return keys
+		}
+		t := r.StepTemplate(step)
+		previous = hashOf(stepKey{
+			Previous: previous, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
+			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, t),
+		})
+		keys.Steps[i] = previous
+	}
+	keys.Image = hashOf(imageKey{Last: previous, Env: r.imageEnv([]string{"PATH=$PATH"})})
+	return keys
+}
+
+func (r Recipe) checksKey() string {
+	if len(r.Checks) == 0 {
+		return ""
+	}
+	key := checksKey{Template: r.Restored("").Spec()}
+	for _, check := range r.Checks {
+		key.Names = append(key.Names, check.Name)
+		key.Commands = append(key.Commands, keyOf(check.Command, r.Template))
+		key.Timeouts = append(key.Timeouts, check.Command.TimeoutSeconds)
+	}
+	return hashOf(key)
+}
+
+// StepKeys maps each step's name to its key.
+func (r Recipe) StepKeys(keys Keys) map[string]string {
+	byName := map[string]string{}
+	for i, step := range r.Steps {
+		byName[step.Name] = keys.Steps[i]
+	}
+	return byName
+}
+
+// A Summary is as much of a published version as a plan needs. Terraform keeps it as
+// private state, so its JSON names are fixed.
+type Summary struct {
+	BaseDigest  string             `json:"base_digest"`
+	Fingerprint bucket.Fingerprint `json:"fingerprint"`
+	// Names lists the steps and then the checks, and Failed says which of them did.
+	Names  []string `json:"names,omitempty"`
+	Failed []bool   `json:"failed,omitempty"`
+}
+
+// Summarize reduces a version's details.
+func Summarize(details bucket.Details) Summary {
+	summary := Summary{BaseDigest: details.BaseDigest, Fingerprint: details.Fingerprint}
+	for _, result := range details.Results {
+		summary.Names, summary.Failed = append(summary.Names, result.Name), append(summary.Failed, result.Failed)
+	}
+	return summary
+}
+
+// Equal reports whether a plan would treat two versions alike.
+func (s Summary) Equal(other Summary) bool { return reflect.DeepEqual(s, other) }
+
+// PinnedBase is the digest that the base's tag still stands for, or "" when it must be resolved.
+func (r Recipe) PinnedBase(last Summary) string {
+	if last.Fingerprint.Base == r.BaseKey() {
+		return last.BaseDigest
+	}
+	if reference, err := image.ParseReference(r.Template.Image); err == nil && reference.IsPinned() {
+		return reference.Digest.String()
+	}
+	return ""
+}
+
+// A Change says how much of the last version a recipe can keep.
+type Change int
+
+// The changes, each of which includes those before it.
+const (
+	// NoChange keeps the image and every result.
+	NoChange Change = iota
+	// NewResults keeps the image. Checks run again.
+	NewResults
+	// NewImage runs the steps that the cache lacks.
+	NewImage
+)
+
+// Compare says what must be done to get from the last version to the recipe.
+func (r Recipe) Compare(keys Keys, last Summary) Change {
+	var names []string
+	var allowed []bool
+	for _, step := range r.Steps {
+		names, allowed = append(names, step.Name), append(allowed, step.Command.AllowFailure)
+	}
+	for _, check := range r.Checks {
+		names, allowed = append(names, check.Name), append(allowed, check.Command.AllowFailure)
+	}
+	// A failure that is no longer allowed has to be met again.
+	unforgiven := len(names)
+	for i := min(len(names), len(last.Failed)) - 1; i >= 0; i-- {
+		if last.Failed[i] && !allowed[i] {
+			unforgiven = i
+		}
+	}
+	switch {
+	case keys.Image == "" || keys.Image != last.Fingerprint.Image || unforgiven < len(r.Steps):
+		return NewImage
+	case keys.Checks != last.Fingerprint.Checks || unforgiven < len(names) || !slices.Equal(names, last.Names):
+		return NewResults
+	}
+	return NoChange
+}

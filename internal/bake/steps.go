@@ -1,0 +1,151 @@
+package bake
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// deepestHit finds the most steps that one earlier bake has finished.
+func (b Baker) deepestHit(ctx context.Context, keys []string) (bucket.Progress, error) {
+	for count := len(keys); count > 0; count-- {
+		progress, found, err := b.Bucket.CachedProgress(ctx, keys[count-1])
+		if err != nil || (found && len(progress.Steps) == count) {
+			return progress, err
+		}
+	}
+	return bucket.Progress{}, nil
+}
+
+// runSteps gives each step a sandbox of its own, restored from the layers so far, so a
+// step sees the same files whether those before it ran or came from the cache.
+func (b Baker) runSteps(ctx context.Context, recipe Recipe, base *image.Image, keys Keys, inputs Inputs) (progress bucket.Progress, results []bucket.NamedResult, err error) {
+	if progress, err = b.deepestHit(ctx, keys.Steps); err != nil {
+		return progress, nil, err
+	}
+	var removals errgroup.Group // deleting a step's files can take as long as making them
+	defer func() { err = errors.Join(err, removals.Wait()) }()
+
+	cacheable := true
+	for i, step := range recipe.Steps {
+		if i < len(progress.Steps) {
+			b.logf("step %q: cached", step.Name)
+			results = append(results, bucket.NamedResult{Name: step.Name, Blob: progress.Steps[i].Result, Cached: true})
+			continue
+		}
+		b.logf("step %q", step.Name)
+		box, err := b.launch(ctx, runner.Request{Template: recipe.StepTemplate(step), Image: base.WithSteps(b.Bucket, progress.Steps)}, recipe)
+		if err != nil {
+			return progress, nil, fmt.Errorf("step %q: %w", step.Name, err)
+		}
+		finished, succeeded, err := b.runStep(ctx, box, step, inputs.Steps[i], recipe.Compression)
+		removals.Go(func() error { return box.Delete(ctx) })
+		if err != nil {
+			return progress, nil, runner.Blame(fmt.Sprintf("step %q", step.Name), err)
+		}
+		progress.Steps = append(progress.Steps, finished)
+		results = append(results, bucket.NamedResult{Name: step.Name, Blob: finished.Result, Failed: !succeeded})
+		// Every later entry lists this step too, so one failure ends caching.
+		if cacheable = cacheable && succeeded; cacheable {
+			if err := b.Bucket.CacheProgress(ctx, keys.Steps[i], progress); err != nil {
+				return progress, nil, err
+			}
+		}
+	}
+	return progress, results, nil
+}
+
+func (b Baker) launch(ctx context.Context, request runner.Request, recipe Recipe) (*runner.Box, error) {
+	launcher, err := b.Launcher()
+	if err != nil {
+		return nil, err
+	}
+	capabilities, err := launcher.Driver.Capabilities(ctx)
+	if err = cmp.Or(err, capabilities.CheckPlatform(recipe.Platform)); err != nil {
+		return nil, err
+	}
+	request.Purpose = driver.ForBake
+	return launcher.Launch(ctx, request)
+}
+
+func (b Baker) commandOptions() runner.Options {
+	return runner.Options{OutputBytes: spec.SnapshotOutputBytes, Stdout: b.Log, Stderr: b.Log}
+}
+
+func (b Baker) runStep(ctx context.Context, box *runner.Box, step Step, hashes source.Hashes, compression image.Compression) (finished bucket.Step, succeeded bool, err error) {
+	if err := box.Upload(ctx, runner.Destination{}, step.Files, hashes); err != nil {
+		return finished, false, err
+	}
+	result := runner.EmptyResult()
+	if !step.Command.IsEmpty() {
+		outcome, err := box.Run(ctx, step.Command, b.commandOptions())
+		if err = cmp.Or(err, outcome.Err(fmt.Sprintf("step %q", step.Name))); err != nil {
+			return finished, false, err
+		}
+		result = outcome.Result
+	}
+	// What the step left running could still be writing.
+	if err := box.Stop(ctx); err != nil {
+		return finished, false, err
+	}
+	if finished, err = b.captureLayer(ctx, box, spec.MainContainer, compression); err != nil {
+		return finished, false, err
+	}
+	finished.Result, err = b.Bucket.PutResult(ctx, result)
+	return finished, result.Success(), err
+}
+
+func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, compression image.Compression) (step bucket.Step, err error) {
+	container, err := box.In(name)
+	if err != nil {
+		return step, err
+	}
+	step = bucket.Step{MediaType: compression.MediaType(), FinishedAt: time.Now().UTC()}
+	step.Layer, err = b.Bucket.WriteBlob(ctx, func(w io.Writer) (err error) {
+		step.DiffID, err = compression.Compress(w, func(tar io.Writer) error { return container.Changes(ctx, tar) })
+		return err
+	})
+	if err != nil {
+		return step, fmt.Errorf("capturing the files: %w", box.Explain(ctx, err))
+	}
+	return step, nil
+}
+
+// runChecks gives each check a restore of its own, so that none depends on another.
+func (b Baker) runChecks(ctx context.Context, checks []Check, restored spec.Template) ([]bucket.NamedResult, error) {
+	var results []bucket.NamedResult
+	for _, check := range checks {
+		subject := fmt.Sprintf("check %q", check.Name)
+		b.logf("%s", subject)
+		launcher, err := b.Launcher()
+		if err != nil {
+			return nil, err
+		}
+		var outcome runner.Outcome
+		err = launcher.Throwaway(ctx, runner.Request{Template: restored, Purpose: driver.ForBake}, func(box *runner.Box) (err error) {
+			outcome, err = box.Run(ctx, check.Command, b.commandOptions())
+			return cmp.Or(err, outcome.Err(subject))
+		})
+		if err != nil {
+			return nil, runner.Blame(subject, err)
+		}
+		blob, err := b.Bucket.PutResult(ctx, outcome.Result)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, bucket.NamedResult{Name: check.Name, Blob: blob, Failed: !outcome.Success()})
+	}
+	return results, nil
+}

@@ -1,0 +1,174 @@
+// Package driver defines what a place that runs sandboxes must do. Defaults and
+// validation live above it, and package drivertest holds every driver to it.
+package driver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// ErrNotFound means that the right host was asked, and has no such sandbox.
+// A host that cannot be asked, or an ID from another one, is some other error.
+var ErrNotFound = errors.New("no such sandbox")
+
+// A Driver is safe for concurrent use. A sandbox's ID names its driver and its host.
+type Driver interface {
+	// Capabilities fails, with the cause and the fix, when no sandbox can run at all.
+	Capabilities(ctx context.Context) (Capabilities, error)
+	// Create starts a sandbox, or leaves nothing behind. Until it is detached, the
+	// sandbox ends by itself soon after the calling process does.
+	Create(ctx context.Context, config Config) (Sandbox, error)
+	// Open finds a sandbox, running or not.
+	Open(ctx context.Context, id string) (Sandbox, error)
+	// List returns the IDs of this host's sandboxes.
+	List(ctx context.Context) ([]string, error)
+	// Delete returns once nothing is left of a sandbox. One that is gone is no error.
+	Delete(ctx context.Context, id string) error
+	// Sweep removes what dead processes left behind. It touches no sandbox that is in
+	// use, and no detached one that has not expired.
+	Sweep(ctx context.Context) error
+}
+
+// A Sandbox is a group of containers that share a localhost.
+type Sandbox interface {
+	ID() string
+	// Info changes nothing. It gives ErrNotFound once the sandbox is gone.
+	Info(ctx context.Context) (Info, error)
+	SetMetadata(ctx context.Context, metadata Metadata) error
+	// Container finds spec.MainContainer or a sidecar.
+	Container(name string) (Container, error)
+	// Detach lets the sandbox outlive the process that created it.
+	Detach(ctx context.Context) error
+	// Stop ends every process for good, and keeps the files for Changes.
+	Stop(ctx context.Context) error
+}
+
+// A Container runs processes and holds files. The methods without a comment are
+// documented on agent.Client, which implements them for every driver that has an agent.
+type Container interface {
+	Start(ctx context.Context, spec agent.ProcessSpec, stdin io.Reader) (agent.Process, error)
+	Wait(ctx context.Context, id string) (agent.Process, error)
+	Processes(ctx context.Context) ([]agent.Process, error)
+	Output(ctx context.Context, query agent.OutputQuery) ([]byte, agent.OutputSpan, error)
+	Input(ctx context.Context, input agent.Input, data io.Reader) error
+	Resize(ctx context.Context, resize agent.Resize) error
+	Signal(ctx context.Context, signal agent.Signal) error
+	Forget(ctx context.Context, id string) error
+
+	Read(ctx context.Context, path string, w io.Writer) error
+	Stat(ctx context.Context, path string) (agent.FileInfo, error)
+	Write(ctx context.Context, write agent.Write, archive io.Reader) error
+	Archive(ctx context.Context, dir string, w io.Writer) error
+	Remove(ctx context.Context, path string) error
+
+	// Changes writes all that differs from the image, /tmp aside, as an uncompressed
+	// OCI layer. A running container is paused meanwhile.
+	Changes(ctx context.Context, w io.Writer) error
+	// Observe returns a function that reports what has happened since the call.
+	Observe(ctx context.Context) (func(context.Context) (Incidents, error), error)
+}
+
+// Incidents are the times that a container ran into its bounds.
+type Incidents struct {
+	OutOfMemory    bool
+	OutOfProcesses bool
+	// Ended is set when the sandbox is no longer running.
+	Ended *Ending
+}
+
+// A Config is a sandbox to create, with every default filled in.
+type Config struct {
+	// Containers starts with the main one.
+	Containers []ContainerConfig
+	// Lifetime counts from the start. Zero means no end.
+	Lifetime time.Duration
+	// KeepFiles makes expiry stop the sandbox rather than delete it.
+	KeepFiles bool
+	Metadata  Metadata
+}
+
+// A ContainerConfig is one container of a Config.
+type ContainerConfig struct {
+	Name         string
+	Image        *image.Image
+	Boot         agent.Boot
+	Limits       spec.Limits
+	ReadOnlyRoot bool
+}
+
+// Metadata is what the provider needs to know of a sandbox that it opens later.
+// Drivers store it and never read it, so its JSON names are fixed.
+type Metadata struct {
+	Purpose  Purpose       `json:"purpose"`
+	Labels   spec.Labels   `json:"labels,omitempty"`
+	Template spec.Template `json:"template"`
+	// Containers is by name.
+	Containers map[string]ContainerMetadata `json:"containers"`
+	// Termination is where the files go when the sandbox is deleted, if anywhere.
+	Termination *SnapshotTarget `json:"termination,omitempty"`
+}
+
+// ContainerMetadata is what a container was started from.
+type ContainerMetadata struct {
+	// Image is pinned, and means the same from any directory.
+	Image    string `json:"image,omitempty"`
+	Platform string `json:"platform"`
+	// Path is the container's PATH, which a command's own may refer to.
+	Path string `json:"path"`
+}
+
+// A SnapshotTarget is a name in a bucket.
+type SnapshotTarget struct {
+	Name   string `json:"name"`
+	Bucket string `json:"bucket"`
+}
+
+// Purpose says what a sandbox is for.
+type Purpose string
+
+// The purposes.
+const (
+	ForInstance Purpose = "instance"
+	ForCommand  Purpose = "command"
+	ForBake     Purpose = "bake"
+)
+
+// Info is the state of a sandbox.
+type Info struct {
+	ID        string
+	CreatedAt time.Time
+	// ExpiresAt is zero for a sandbox with no lifetime.
+	ExpiresAt time.Time
+	// Ended is nil while the sandbox runs.
+	Ended    *Ending
+	Metadata Metadata
+}
+
+// An Ending says why a sandbox no longer runs.
+type Ending struct {
+	Status Status
+	// Reason completes the sentence "The sandbox ...".
+	Reason string
+}
+
+func (e *Ending) Error() string { return "the sandbox " + e.Reason }
+
+// Status is the one word for a sandbox's state that users see.
+type Status string
+
+// The statuses.
+const (
+	Running Status = "running"
+	// Exited means that the template's command has.
+	Exited  Status = "exited"
+	Expired Status = "expired"
+	Stopped Status = "stopped"
+	// Failed covers a sandbox that was killed, passed a limit or was lost to a reboot.
+	Failed Status = "failed"
+)

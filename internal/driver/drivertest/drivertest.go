@@ -1,0 +1,118 @@
+// Package drivertest is the conformance suite that every driver must pass. Where a
+// driver declares that it lacks a feature, the suite checks that asking for it is refused.
+package drivertest
+
+import (
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// A Factory makes a driver that shares no cache with the others it has made.
+type Factory func(t *testing.T) driver.Driver
+
+// Suite runs every test.
+func Suite(t *testing.T, factory Factory) {
+	shared := newHarness(t, factory)
+	for _, group := range []map[string]func(harness){commandTests, processTests, fileTests, confinementTests, lifecycleTests, snapshotTests} {
+		for name, test := range group {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				h := shared
+				h.T = t
+				test(h)
+			})
+		}
+	}
+}
+
+type harness struct {
+	*testing.T
+	runner.Launcher
+	factory      Factory
+	capabilities driver.Capabilities
+	base         string
+}
+
+func newHarness(t *testing.T, factory Factory) harness {
+	registries, err := image.NewRegistries(authn.DefaultKeychain)
+	Must(t, err)
+	loader := &image.Loader{Registries: registries, OpenBucket: func(url string) (*bucket.Bucket, error) { return bucket.Open(url) }}
+	h := harness{T: t, factory: factory, base: Busybox(t), Launcher: runner.Launcher{Driver: factory(t), Images: loader}}
+	h.capabilities, err = h.Driver.Capabilities(t.Context())
+	Need(t, err)
+	return h
+}
+
+// template is the test image with settings, which are lines of YAML.
+func (h harness) template(settings string) spec.Template {
+	h.Helper()
+	template, err := spec.ParseTemplate("image: " + h.base + "\n" + settings)
+	Must(h, err)
+	return template
+}
+
+func (h harness) launch(request runner.Request) *runner.Box {
+	h.Helper()
+	box, err := h.Launch(h.Context(), request)
+	Must(h, err)
+	h.Cleanup(func() { Must(h, box.Delete(h.Context())) })
+	return box
+}
+
+func (h harness) start(settings string) *runner.Box {
+	h.Helper()
+	box := h.launch(runner.Request{Template: h.template(settings)})
+	Must(h, box.WaitReady(h.Context()))
+	return box
+}
+
+// startIfEnforced returns nil when the driver lacks the feature, having checked that it says so.
+func (h harness) startIfEnforced(feature driver.Feature, settings string) *runner.Box {
+	h.Helper()
+	if h.capabilities.Has(feature) {
+		return h.start(settings)
+	}
+	if warning, _ := h.capabilities.Check(h.template(settings)); warning != "" {
+		Contains(h, warning, string(feature))
+		return nil
+	}
+	_, err := h.Launch(h.Context(), runner.Request{Template: h.template(settings)})
+	Fails(h, err, "cannot enforce "+string(feature))
+	return nil
+}
+
+func (h harness) run(box *runner.Box, command spec.Command) runner.Outcome {
+	h.Helper()
+	outcome, err := box.Run(h.Context(), command, runner.Options{OutputBytes: spec.DefaultOutputBytes})
+	Must(h, err)
+	return outcome
+}
+
+// sh returns the output of a script that must succeed.
+func (h harness) sh(box *runner.Box, script string) string {
+	h.Helper()
+	outcome := h.run(box, spec.Command{Run: script})
+	Must(h, outcome.Err(script))
+	return outcome.Stdout.Text()
+}
+
+func (h harness) main(box *runner.Box) driver.Container {
+	h.Helper()
+	container, err := box.In("")
+	Must(h, err)
+	return container
+}
+
+// sleepers counts the processes that run `sleep 9999`.
+func (h harness) sleepers(box *runner.Box) string {
+	h.Helper()
+	return h.sh(box, `ps -o args | grep -c '^sleep 999[9]' || true`)
+}

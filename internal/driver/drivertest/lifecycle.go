@@ -1,0 +1,87 @@
+package drivertest
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+func (h harness) listed(id string) bool {
+	h.Helper()
+	ids, err := h.Driver.List(h.Context())
+	Must(h, err)
+	return slices.Contains(ids, id)
+}
+
+func (h harness) gone(id string) bool {
+	_, _, err := h.Open(h.Context(), id)
+	return errors.Is(err, driver.ErrNotFound)
+}
+
+var lifecycleTests = map[string]func(harness){
+	"a detached sandbox is found, relabelled and deleted": func(h harness) {
+		created := h.launch(runner.Request{Template: h.template("env: {A: b}"), Labels: spec.Labels{"team": "a"}})
+		Must(h, created.Detach(h.Context()))
+		created.Labels["team"] = "b"
+		Must(h, created.SetMetadata(h.Context(), created.Metadata))
+		Must(h, h.Driver.Sweep(h.Context()))
+
+		box, info, err := h.Open(h.Context(), created.ID())
+		Must(h, err)
+		Equal(h, "template", box.Template.Spec(), created.Template.Spec())
+		Equal(h, "label", box.Labels["team"], "b")
+		Equal(h, "running with no end", info.Ended == nil && info.ExpiresAt.IsZero() && h.listed(box.ID()), true)
+		Equal(h, "output", h.sh(box, "echo $A"), "b\n")
+		Must(h, box.Delete(h.Context()))
+		Equal(h, "gone", h.gone(box.ID()) && !h.listed(box.ID()), true)
+	},
+	"an ID from another host is an error, not an absence": func(h harness) {
+		id, other := h.start("").ID(), h.factory(h.T)
+		_, err := other.Open(h.Context(), id)
+		Equal(h, "open", err != nil && !errors.Is(err, driver.ErrNotFound), true)
+		Fails(h, other.Delete(h.Context(), id), id)
+	},
+	"a sandbox is gone after its lifetime": func(h harness) {
+		box := h.start("lifetime_seconds: 5")
+		Must(h, box.Detach(h.Context()))
+		info, err := box.Info(h.Context())
+		Must(h, err)
+		Equal(h, "lifetime", info.ExpiresAt.Sub(info.CreatedAt), 5*time.Second)
+		Eventually(h, "it is gone", func() bool { return h.gone(box.ID()) })
+		Equal(h, "not early", time.Now().After(info.ExpiresAt), true)
+	},
+	"a command that outlasts the lifetime says so": func(h harness) {
+		_, err := h.start("lifetime_seconds: 5").Run(h.Context(), spec.Command{Run: "sleep 9999"}, runner.Options{})
+		Fails(h, err, "lifetime_seconds of 5")
+	},
+	"a sidecar shares localhost and nothing else": func(h harness) {
+		box := h.startIfEnforced(driver.Sidecars, `
+command: [sh, -c, 'sleep 0.3; echo hello >index.html; exec httpd -f -p 8080']
+ready: wget -qO- localhost:8080
+sidecars: {client: {image: "`+h.base+`", env: {ROLE: client}}}`)
+		if box == nil {
+			return
+		}
+		outcome, err := box.Run(h.Context(), spec.Command{Run: "echo $ROLE; wget -qO- localhost:8080; ls /workspace"}, runner.Options{Container: "client", OutputBytes: 100})
+		Must(h, err)
+		Equal(h, "output", outcome.Stdout.Text(), "client\nhello\n")
+		_, err = box.In("clint")
+		Fails(h, err, `did you mean "client"`)
+	},
+	"a sandbox that cannot become ready says why": func(h harness) {
+		for settings, want := range map[string][]string{
+			"command: [sh, -c, 'echo broken >&2; exit 3']\nready: 'false'": {"exited with code 3", "broken"},
+			"ready: echo not yet; false\nstartup_timeout_seconds: 1":       {"did not pass within 1s", "not yet"},
+			"command: [no-such-server]":                                    {"exited with code 127", "no-such-server"},
+		} {
+			Fails(h, h.launch(runner.Request{Template: h.template(settings)}).WaitReady(h.Context()), want...)
+		}
+		_, err := h.Launch(h.Context(), runner.Request{Template: h.template("user: stranger")})
+		Fails(h, err, `user "stranger"`)
+	},
+}

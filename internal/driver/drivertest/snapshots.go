@@ -1,0 +1,191 @@
+package drivertest
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+func (h harness) bucket() *bucket.Bucket {
+	opened, err := bucket.Open(bucket.DirectoryURL(h.TempDir()))
+	Must(h, err)
+	return opened
+}
+
+func (h harness) bake(into *bucket.Bucket, compression image.Compression, scripts ...string) (bucket.Details, error) {
+	recipe := bake.Recipe{Template: h.template(""), Platform: h.capabilities.Platform, Compression: compression}
+	for i, script := range scripts {
+		recipe.Steps = append(recipe.Steps, bake.Step{Name: fmt.Sprint(i), Command: spec.Command{Run: script, MaxOutputBytes: new(int64(spec.MaxOutputBytes))}})
+	}
+	baker := bake.Baker{Bucket: into, Images: h.Images, Launcher: func() (runner.Launcher, error) { return h.Launcher, nil }, Log: io.Discard}
+	return baker.Bake(h.Context(), bake.Job{Entry: bucket.Entry{Name: "test"}, Recipe: recipe, Mode: bucket.Replace})
+}
+
+func (h harness) result(from *bucket.Bucket, details bucket.Details, step int) spec.Result {
+	result, err := from.Result(h.Context(), details.Results[step].Blob)
+	Must(h, err)
+	return result
+}
+
+// A Fidelity is a snapshot made of random changes to /tree, and the listing that its last step saw.
+type Fidelity struct {
+	Bucket  *bucket.Bucket
+	Listing string
+	// Kinds are the kinds of change that took effect.
+	Kinds []string
+}
+
+// CheckFidelity bakes random changes, and checks that every restore equals what the steps left.
+func CheckFidelity(t *testing.T, factory Factory, seed int, compression image.Compression) Fidelity {
+	h := newHarness(t, factory)
+	var scripts []string
+	for step := range 4 {
+		scripts = append(scripts, fmt.Sprintf("probe mutate %d /tree; probe list /tree", 10*seed+step))
+	}
+	made := Fidelity{Bucket: h.bucket()}
+	_, err := h.bake(made.Bucket, compression, scripts[:2]...)
+	Must(h, err)
+	h.Driver = factory(t) // the rest is baked on cached steps that this driver has never seen
+	details, err := h.bake(made.Bucket, compression, scripts...)
+	Must(h, err)
+	Equal(h, "cached", details.Results[1].Cached && !details.Results[2].Cached, true)
+	for step := range scripts {
+		result := h.result(made.Bucket, details, step)
+		made.Listing, made.Kinds = result.Stdout.Text(), append(made.Kinds, strings.Split(result.Stderr.Text(), "\n")...)
+		restored := h.launch(runner.Request{Template: details.Template, Image: h.upTo(made.Bucket, details, step)})
+		SameLines(h, fmt.Sprint("a restore after step ", step), h.sh(restored, "probe list /tree"), made.Listing)
+	}
+	h.Driver = factory(t)
+	SameLines(h, "a cold restore", h.sh(h.launch(runner.Request{Template: details.Template}), "probe list /tree"), made.Listing)
+	return made
+}
+
+func (h harness) upTo(from *bucket.Bucket, details bucket.Details, step int) *image.Image {
+	base, err := h.Images.LoadText(h.Context(), h.base, h.capabilities.Platform)
+	Must(h, err)
+	return base.WithSteps(from, details.Progress.Steps[:step+1])
+}
+
+// SameLines reports the lines that only one of two listings has.
+func SameLines(t testing.TB, what, got, want string) {
+	t.Helper()
+	gotLines, wantLines := strings.Split(got, "\n"), strings.Split(want, "\n")
+	for _, line := range gotLines {
+		if !slices.Contains(wantLines, line) {
+			t.Errorf("%s has %s", what, line)
+		}
+	}
+	for _, line := range wantLines {
+		if !slices.Contains(gotLines, line) {
+			t.Errorf("%s lacks %s", what, line)
+		}
+	}
+}
+
+func (h harness) changes(box *runner.Box) (names []string) {
+	h.Helper()
+	var layer bytes.Buffer
+	Must(h, h.main(box).Changes(h.Context(), &layer))
+	for archive := tar.NewReader(&layer); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return names
+		}
+		Must(h, err)
+		names = append(names, header.Name)
+	}
+}
+
+var snapshotTests = map[string]func(harness){
+	"a restore equals what the steps left": func(h harness) {
+		for seed := 1; seed <= 3; seed++ {
+			Equal(h, "has many files", strings.Count(CheckFidelity(h.T, h.factory, seed, image.Zstd).Listing, "\n") > 20, true)
+		}
+	},
+	"changes hold what was written and nothing else": func(h harness) {
+		box := h.start("read_only_root: true\ncommand: [sh, -c, 'while :; do date >>log; done']\nready: test -s log")
+		h.sh(box, "touch /tmp/left-out /dev/shm/left-out")
+		Equal(h, "while it runs", fmt.Sprint(h.changes(box)), "[workspace/ workspace/log]")
+		h.sh(box, "rm log; for i in $(seq 600); do test -s log && exit; sleep 0.1; done; false") // it carries on
+		Must(h, box.Stop(h.Context()))
+		Equal(h, "once stopped", fmt.Sprint(h.changes(box)), "[workspace/ workspace/log]")
+	},
+	"an expired sandbox can keep its files": func(h harness) {
+		box := h.launch(runner.Request{Template: h.template("lifetime_seconds: 5"), Termination: &driver.SnapshotTarget{}})
+		Must(h, box.Detach(h.Context()))
+		h.sh(box, "touch kept")
+		Eventually(h, "it has expired", func() bool {
+			info, err := box.Info(h.Context())
+			return err == nil && info.Ended != nil && info.Ended.Status == driver.Expired
+		})
+		Must(h, h.Driver.Sweep(h.Context()))
+		Equal(h, "changes", fmt.Sprint(h.changes(box)), "[workspace/ workspace/kept]")
+	},
+	"an edit of /etc/hosts is kept": func(h harness) {
+		details, err := h.bake(h.bucket(), image.Zstd, "echo 127.0.0.9 db >>/etc/hosts")
+		Must(h, err)
+		Contains(h, h.sh(h.launch(runner.Request{Template: details.Template}), "cat /etc/hosts"), "127.0.0.1 localhost", "127.0.0.9 db")
+	},
+	"a name that an image cannot hold fails the bake": func(h harness) {
+		_, err := h.bake(h.bucket(), image.Zstd, "touch /bin/.wh.sh")
+		Fails(h, err, `"/bin/.wh.sh"`, "rename or remove it")
+	},
+	"a layer builds on the links and directories below it": func(h harness) {
+		lower := Append(h, BusyboxImage(h), Dir("usr/lib/", 0o711), Link(tar.TypeSymlink, "lib", "usr/lib"), File("first", "shared"), File("etc/hosts", ""))
+		h.base = Layout(h, h.TempDir(), Append(h, lower, File("lib/through", "x"), File("root/implied", "x"), Link(tar.TypeLink, "second", "first")))
+		Equal(h, "tree", h.sh(h.start(""), "stat -c '%n %A' /lib /usr/lib /usr/lib/through /root; cat /second; grep -c localhost /etc/hosts"),
+			"/lib lrwxrwxrwx\n/usr/lib drwx--x--x\n/usr/lib/through -rwxr-xr-x\n/root drwx------\nshared2\n")
+	},
+	"a hostile image writes nothing outside its root": func(h harness) {
+		outside := h.TempDir()
+		WriteFile(h, filepath.Join(outside, "victim"), "safe")
+		climb := strings.Repeat("../", 30) + outside[1:]
+		for _, entries := range [][]Entry{
+			{File(climb+"/victim", "owned")},
+			{Link(tar.TypeSymlink, "out", outside), File("out/victim", "owned"), File("out/new", "owned")},
+			{Link(tar.TypeSymlink, "out", climb), File("out/.wh.victim", ""), Dir("out/", 0)},
+			{Link(tar.TypeLink, "out", climb+"/victim"), File("out", "owned")},
+			{Link(tar.TypeSymlink, "out", outside), Link(tar.TypeLink, "copy", "out/victim")},
+		} {
+			h.base = Layout(h, h.TempDir(), Append(h, BusyboxImage(h), entries...))
+			if box, err := h.Launch(h.Context(), runner.Request{Template: h.template("")}); err == nil {
+				Equal(h, "a host file shows", strings.Contains(h.sh(box, "cat /copy /out/victim || true"), "safe"), false)
+				Must(h, box.Delete(h.Context()))
+			}
+			left, _ := filepath.Glob(filepath.Join(outside, "*"))
+			content, _ := os.ReadFile(filepath.Join(outside, "victim"))
+			Equal(h, "outside", fmt.Sprint(len(left), string(content)), "1safe")
+		}
+	},
+	"a corrupt blob is an error every time": func(h harness) {
+		dir := h.TempDir()
+		into, err := bucket.Open(bucket.DirectoryURL(dir))
+		Must(h, err)
+		details, err := h.bake(into, image.Zstd, "head -c 300000 /dev/urandom >data")
+		Must(h, err)
+		path := filepath.Join(dir, "blobs", "sha256", details.Progress.Steps[0].Layer.Digest.Hex)
+		content, err := os.ReadFile(path)
+		Must(h, err)
+		content[len(content)/2] ^= 1 // in incompressible data, so it still unpacks
+		Must(h, os.WriteFile(path, content, 0o644))
+		for range 2 {
+			_, err = h.Launch(h.Context(), runner.Request{Template: details.Template})
+			Fails(h, err, "is corrupt")
+		}
+	},
+}

@@ -1,0 +1,223 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+type localDriver struct {
+	options Options
+	hostID  func() (string, error)
+	helper  func() (*helper, error)
+	machine func() (*machine, error)
+
+	sweepOnce sync.Once
+	mu        sync.Mutex
+	// lifelines keep this process's sandboxes alive, by directory.
+	lifelines map[string]io.Closer
+}
+
+// New does no I/O. The host is examined once, on first use.
+func New(options Options) (driver.Driver, error) {
+	d := &localDriver{options: options, lifelines: map[string]io.Closer{}}
+	d.hostID = sync.OnceValues(func() (string, error) { return loadHostID(options.DataDir) })
+	d.helper = sync.OnceValues(func() (*helper, error) { return newHelper(d.cacheDir()) })
+	d.machine = sync.OnceValues(d.examine)
+	return d, nil
+}
+
+func (d *localDriver) cacheDir() string     { return filepath.Join(d.options.DataDir, "cache") }
+func (d *localDriver) sandboxesDir() string { return filepath.Join(d.options.DataDir, "sandboxes") }
+
+// A machine is what this host offers.
+type machine struct {
+	helper  *helper
+	runtime ociRuntime
+	cgroups cgroups
+}
+
+func (d *localDriver) examine() (*machine, error) {
+	if _, err := d.hostID(); err != nil {
+		return nil, err
+	}
+	found, runtimeErr := findRuntime(d.options.Runtime)
+	helper, err := d.helper()
+	if err = errors.Join(runtimeErr, err); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(d.sandboxesDir(), 0o700); err != nil {
+		return nil, err
+	}
+	probe, err := scratch.New(d.sandboxesDir())
+	if err != nil {
+		return nil, err
+	}
+	err = helper.run(context.Background(), host.Probe, probe.Path, nil, nil)
+	if removeErr := helper.remove(context.Background(), probe); err != nil || removeErr != nil {
+		return nil, cmp.Or(err, removeErr)
+	}
+	return &machine{helper: helper, runtime: found, cgroups: findCgroups()}, nil
+}
+
+func (d *localDriver) Capabilities(context.Context) (driver.Capabilities, error) {
+	m, err := d.machine()
+	if err != nil {
+		return driver.Capabilities{}, fmt.Errorf("the local driver cannot run sandboxes here: %w", err)
+	}
+	lacks := map[driver.Feature]driver.Lack{}
+	for feature, controller := range controllerOf {
+		if why := m.cgroups.missing[controller]; why != "" {
+			lacks[feature] = driver.Lack{
+				Why:    why + "; or, to run without limits, set local = { allow_unenforced_limits = true } in the provider",
+				Waived: d.options.AllowUnenforcedLimits,
+			}
+		}
+	}
+	return driver.Capabilities{
+		Driver:   Name,
+		Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH},
+		Notes:    []string{"runtime: " + m.runtime.String(), "user: " + m.helper.ids.String(), "cgroups: " + m.cgroups.description},
+		Lacks:    lacks,
+	}, nil
+}
+
+var idPattern = regexp.MustCompile(`^` + Name + `-([0-9a-f]{8})-([0-9a-f]{16})$`)
+
+func (d *localDriver) idOf(dir string) (string, error) {
+	hostID, err := d.hostID()
+	return strings.Join([]string{Name, hostID, filepath.Base(dir)}, "-"), err
+}
+
+func (d *localDriver) dirOf(id string) (string, error) {
+	parts := idPattern.FindStringSubmatch(id)
+	if parts == nil {
+		return "", fmt.Errorf("%q is not the ID of a local sandbox; check it against `sandboxctl ls`, and the provider's driver", id)
+	}
+	hostID, err := d.hostID()
+	if err != nil {
+		return "", err
+	}
+	if parts[1] != hostID {
+		return "", fmt.Errorf("sandbox %s was created on another machine or in another data_dir than %s, so its state cannot be seen from here; "+
+			"run there, or forget it with `terraform state rm`", id, d.options.DataDir)
+	}
+	return filepath.Join(d.sandboxesDir(), parts[2]), nil
+}
+
+func (d *localDriver) Open(_ context.Context, id string) (driver.Sandbox, error) {
+	dir, err := d.dirOf(id)
+	if err != nil {
+		return nil, err
+	}
+	s := &sandbox{driver: d, id: id, dir: dir}
+	if err := host.ReadJSON(filepath.Join(dir, host.PlanFile), &s.plan); err != nil {
+		return nil, s.notFound(err)
+	}
+	return s, nil
+}
+
+func (d *localDriver) List(context.Context) ([]string, error) {
+	dirs, err := scratch.List(d.sandboxesDir())
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for _, dir := range dirs {
+		if _, err := os.Stat(filepath.Join(dir, recordFile)); errors.Is(err, fs.ErrNotExist) {
+			continue // still being created, or already being removed
+		}
+		id, err := d.idOf(dir)
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+func (d *localDriver) Delete(ctx context.Context, id string) error {
+	dir, err := d.dirOf(id)
+	if err != nil {
+		return err
+	}
+	return d.deleteDir(ctx, dir)
+}
+
+const pollInterval = 5 * time.Millisecond
+
+// deleteDir asks the supervisor to clean up, or does so itself when there is none.
+func (d *localDriver) deleteDir(ctx context.Context, dir string) error {
+	d.cutLifeline(dir)
+	for scratch.Exists(dir) {
+		abandoned, err := scratch.Claim(dir)
+		if err != nil {
+			return err
+		}
+		if abandoned != nil {
+			defer abandoned.Release()
+			return d.remove(ctx, abandoned)
+		}
+		_, _ = host.MethodDelete.Call(ctx, dialer(dir, host.ControlSocket), wire.None{}) // it exits instead of replying
+		if scratch.Exists(dir) && !pause(ctx) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pollInterval):
+		return true
+	}
+}
+
+func (d *localDriver) remove(ctx context.Context, dir *scratch.Dir) error {
+	helper, err := d.helper()
+	if err != nil {
+		return err
+	}
+	return helper.remove(ctx, dir)
+}
+
+func (d *localDriver) cutLifeline(dir string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if lifeline, ok := d.lifelines[dir]; ok {
+		_ = lifeline.Close()
+		delete(d.lifelines, dir)
+	}
+}
+
+func (d *localDriver) Sweep(ctx context.Context) error {
+	return scratch.Sweep(d.sandboxesDir(), func(dir *scratch.Dir) error {
+		if _, err := os.Stat(filepath.Join(dir.Path, host.DetachedFile)); !errors.Is(err, fs.ErrNotExist) {
+			var plan host.Plan
+			if host.ReadJSON(filepath.Join(dir.Path, host.PlanFile), &plan) != nil ||
+				plan.KeepFiles || plan.ExpiresAt.IsZero() || time.Now().Before(plan.ExpiresAt) {
+				return nil
+			}
+		}
+		return d.remove(ctx, dir)
+	})
+}

@@ -1,0 +1,15 @@
+//go:build !linux
+
+package local
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+)
+
+// New always fails: containers need Linux.
+func New(Options) (driver.Driver, error) {
+	return nil, fmt.Errorf("the local driver needs Linux, and this is %s; run Terraform in a Linux VM or in WSL 2", runtime.GOOS)
+}

@@ -1,0 +1,89 @@
+package local
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	osuser "os/user"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/user"
+)
+
+// An image needs IDs up to that of nobody.
+const neededIDs = 65534
+
+// idMaps puts the user at ID 0 and their subordinate IDs from 1 on, as arguments of
+// newuidmap and newgidmap. Both are nil for root, who needs no user namespace.
+type idMaps struct{ users, groups []string }
+
+func (m idMaps) needed() bool { return m.users != nil }
+
+func (m idMaps) String() string {
+	if !m.needed() {
+		return "root"
+	}
+	return "ordinary, with subordinate IDs"
+}
+
+func findIDMaps() (idMaps, error) {
+	if os.Geteuid() == 0 {
+		return idMaps{}, nil
+	}
+	uid := strconv.Itoa(os.Geteuid())
+	name := uid
+	if current, err := osuser.Current(); err == nil {
+		name = current.Username
+	}
+	maps := idMaps{
+		users:  mapRanges("/etc/subuid", name, uid, os.Geteuid()),
+		groups: mapRanges("/etc/subgid", name, uid, os.Getegid()),
+	}
+	var problems []error
+	if maps.users == nil || maps.groups == nil {
+		problems = append(problems, fmt.Errorf("user %s has too few subordinate IDs in /etc/subuid and /etc/subgid for a sandbox's users; "+
+			"run `sudo usermod --add-subuids 1000000-1065535 --add-subgids 1000000-1065535 %[1]s`, with a range that nobody else has", name))
+	}
+	_, userErr := exec.LookPath("newuidmap")
+	if _, groupErr := exec.LookPath("newgidmap"); userErr != nil || groupErr != nil {
+		problems = append(problems, errors.New("newuidmap and newgidmap, which map a sandbox's users, are not on PATH; "+
+			"install the package uidmap (Debian, Ubuntu) or shadow-utils (Fedora)"))
+	}
+	return maps, errors.Join(problems...)
+}
+
+func mapRanges(file, name, uid string, own int) []string {
+	ranges, _ := user.ParseSubIDFileFilter(file, func(r user.SubID) bool { return r.Name == name || r.Name == uid })
+	arguments := []string{"0", strconv.Itoa(own), "1"}
+	next := int64(1)
+	seen := map[int64]bool{}
+	for _, r := range ranges {
+		if !seen[r.SubID] && r.Count > 0 {
+			arguments = append(arguments, fmt.Sprint(next), fmt.Sprint(r.SubID), fmt.Sprint(r.Count))
+			next, seen[r.SubID] = next+r.Count, true
+		}
+	}
+	if next <= neededIDs {
+		return nil
+	}
+	return arguments
+}
+
+func (m idMaps) apply(pid int) error {
+	for program, ranges := range map[string][]string{"newuidmap": m.users, "newgidmap": m.groups} {
+		output, err := exec.Command(program, append([]string{strconv.Itoa(pid)}, ranges...)...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%s failed: %s (%w); it must be setuid root, and Terraform must not run with no_new_privs",
+				program, strings.TrimSpace(string(output)), err)
+		}
+	}
+	return nil
+}
+
+// inUserNamespace reports whether even root here is an ordinary user to the kernel.
+func inUserNamespace() bool {
+	ranges, err := user.CurrentProcessUIDMap()
+	return err == nil && (len(ranges) != 1 || ranges[0].Count != 1<<32-1)
+}

@@ -1,0 +1,57 @@
+package local_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/drivertest"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/fstree"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+func newDriver(t *testing.T) driver.Driver {
+	dir := OpenDir(t)
+	d, err := local.New(local.Options{DataDir: dir, Runtime: os.Getenv("SANDBOX_RUNTIME")})
+	Must(t, err)
+	t.Cleanup(func() {
+		left, _ := filepath.Glob(filepath.Join(dir, "sandboxes", "*"))
+		Equal(t, "files left", len(left), 0)
+	})
+	return d
+}
+
+func TestConformance(t *testing.T) { drivertest.Suite(t, newDriver) }
+
+func TestConformanceAsOrdinaryUser(t *testing.T) { RerunAsOrdinaryUser(t, "^TestConformance$") }
+
+func TestUmociUnpacksTheSameTree(t *testing.T) {
+	umoci := Program(t, "umoci")
+	NeedRoot(t, "for umoci to set owners")
+	var kinds []string
+	for seed := 1; seed <= 3; seed++ {
+		made := drivertest.CheckFidelity(t, newDriver, seed, image.Gzip) // Debian's umoci predates zstd
+		bundle := filepath.Join(t.TempDir(), "bundle")
+		Run(t, umoci, "unpack", "--image", made.Bucket.URL[len("file://"):]+":test", bundle)
+		listing, err := fstree.List(filepath.Join(bundle, "rootfs", "tree"))
+		Must(t, err)
+		drivertest.SameLines(t, "umoci's tree", listing, made.Listing)
+		kinds = append(kinds, made.Kinds...)
+	}
+	for _, kind := range fstree.Kinds() {
+		Equal(t, "the seeds cover "+kind, slices.Contains(kinds, kind), true)
+	}
+}
+
+func TestMissingRuntimeNamesTheFix(t *testing.T) {
+	d, err := local.New(local.Options{DataDir: OpenDir(t), Runtime: "no-such-runtime"})
+	Must(t, err)
+	_, err = d.Capabilities(t.Context())
+	Fails(t, err, "no-such-runtime is not on PATH", "install it")
+}

@@ -1,0 +1,115 @@
+package local
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/profiles/seccomp"
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+)
+
+// Under /dev, where a mount leaves no trace in the root filesystem.
+const agentPath = "/dev/.sandbox-agent"
+
+// Docker's default set, less NET_RAW.
+var capabilities = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
+	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+}
+
+var (
+	maskedPaths = []string{
+		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats",
+		"/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats",
+		"/sys/devices/virtual/powercap", "/sys/firmware",
+	}
+	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
+)
+
+// runtimeSpec describes the container in dir. It names no user namespace, since the
+// supervisor is already in one where needed, and no read-only root, which the
+// supervisor mounts itself.
+func (m *machine) runtimeSpec(dir string, container host.Container, cgroupPrefix string, supervisor int) (*specs.Spec, error) {
+	granted := capabilities
+	if !container.OwnCgroup {
+		// Only the devices cgroup keeps root from opening a disk that it has made a node for.
+		granted = slices.DeleteFunc(slices.Clone(granted), func(name string) bool { return name == "CAP_MKNOD" })
+	}
+	config := &specs.Spec{
+		Version: "1.0.2",
+		// A name that every image can resolve.
+		Hostname: "localhost",
+		Root:     &specs.Root{Path: filepath.Join(dir, host.RootDir)},
+		Process: &specs.Process{
+			Args:            []string{agentPath, "serve"},
+			Cwd:             "/",
+			NoNewPrivileges: true,
+			Capabilities:    &specs.LinuxCapabilities{Bounding: granted, Effective: granted, Permitted: granted},
+		},
+		Mounts: mounts(dir, m.helper.program),
+		Linux: &specs.Linux{
+			MaskedPaths:   maskedPaths,
+			ReadonlyPaths: readOnlyPaths,
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace},
+				// Not by its own path, in which runc would refuse a comma.
+				{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/%d/cwd/%s", supervisor, host.NetworkFile)},
+			},
+		},
+	}
+	if container.OwnCgroup {
+		config.Linux.CgroupsPath = cgroupPrefix + container.RuntimeID
+		config.Linux.Resources = m.resources(container.Limits)
+	}
+	if container.OwnCgroup && (cgroup.Unified() || !m.helper.rootless) {
+		// Language runtimes size their heaps and thread pools from what they read there.
+		config.Linux.Namespaces = append(config.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
+		config.Mounts = append(config.Mounts, kernelMount("cgroup", cgroup.Root, "nodev", "ro"))
+	}
+	var err error
+	config.Linux.Seccomp, err = seccomp.GetDefaultProfile(config)
+	return config, err
+}
+
+func kernelMount(filesystem, destination string, options ...string) specs.Mount {
+	return specs.Mount{Type: filesystem, Source: filesystem, Destination: destination, Options: append(options, "nosuid", "noexec")}
+}
+
+func mounts(dir, helperProgram string) []specs.Mount {
+	return []specs.Mount{
+		kernelMount("proc", "/proc", "nodev"),
+		{Type: "tmpfs", Source: "tmpfs", Destination: "/dev", Options: []string{"nosuid", "mode=755", "size=65536k"}},
+		kernelMount("devpts", "/dev/pts", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"),
+		kernelMount("tmpfs", "/dev/shm", "nodev", "mode=1777", "size=65536k"),
+		kernelMount("mqueue", "/dev/mqueue", "nodev"),
+		kernelMount("sysfs", "/sys", "nodev", "ro"),
+		// On disk, so that a large build does not count against the memory limit.
+		{Type: "bind", Source: filepath.Join(dir, host.TmpDir), Destination: "/tmp", Options: []string{"bind", "nosuid", "nodev"}},
+		{Type: "bind", Source: helperProgram, Destination: agentPath, Options: []string{"bind", "ro", "nosuid", "nodev"}},
+	}
+}
+
+func (m *machine) resources(limits cgroup.Limits) *specs.LinuxResources {
+	resources := &specs.LinuxResources{}
+	if !m.helper.rootless {
+		// The runtime adds /dev/null and its kin.
+		resources.Devices = []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}
+	}
+	if limits.CPUQuota > 0 {
+		resources.CPU = &specs.LinuxCPU{Quota: &limits.CPUQuota, Period: new(uint64(cgroup.CPUPeriod))}
+	}
+	if limits.Memory > 0 {
+		resources.Memory = &specs.LinuxMemory{Limit: &limits.Memory}
+		if m.cgroups.swap {
+			resources.Memory.Swap = &limits.Memory // memory and swap together, so no swap
+		}
+	}
+	if limits.Pids > 0 {
+		resources.Pids = &specs.LinuxPids{Limit: &limits.Pids}
+	}
+	return resources
+}

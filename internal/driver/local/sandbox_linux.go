@@ -1,0 +1,257 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const (
+	recordFile = "record.json"
+	// Removing a large sandbox keeps its supervisor silent for a while.
+	supervisorTimeout = time.Minute
+)
+
+// A record is what the provider keeps about a sandbox that the supervisor has no use for.
+type record struct {
+	CreatedAt time.Time       `json:"created_at"`
+	Metadata  driver.Metadata `json:"metadata"`
+}
+
+type sandbox struct {
+	driver *localDriver
+	id     string
+	dir    string
+	plan   host.Plan
+}
+
+// dialer goes through a descriptor of dir, since a socket's path may have only 108 bytes.
+func dialer(dir, socket string) wire.Dialer {
+	return func(ctx context.Context) (net.Conn, error) {
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer unix.Close(fd) //nolint:errcheck // nothing was written
+		var d net.Dialer
+		return d.DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", fd, socket))
+	}
+}
+
+func (s *sandbox) ID() string { return s.id }
+
+func (s *sandbox) notFound(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: %w", s.id, driver.ErrNotFound)
+	}
+	return err
+}
+
+func (s *sandbox) readRecord() (r record, err error) {
+	err = host.ReadJSON(filepath.Join(s.dir, recordFile), &r)
+	return r, s.notFound(err)
+}
+
+// ask calls the supervisor. Once there is none, the answer is what it left on disk.
+func (s *sandbox) ask(ctx context.Context, method wire.Method[wire.None, host.Status]) (host.Status, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, supervisorTimeout, fmt.Errorf("the supervisor of sandbox %s does not answer", s.id))
+	defer cancel()
+	for {
+		status, err := method.Call(ctx, dialer(s.dir, host.ControlSocket), wire.None{})
+		if !errors.Is(err, wire.ErrBroken) {
+			return status, err
+		}
+		if !scratch.Exists(s.dir) {
+			return status, s.notFound(fs.ErrNotExist)
+		}
+		abandoned, err := scratch.Claim(s.dir)
+		if err != nil {
+			return status, err
+		}
+		if abandoned != nil {
+			abandoned.Release()
+			status.Ending = &host.Ending{}
+			_ = host.ReadJSON(filepath.Join(s.dir, host.EndingFile), status.Ending) // with no cause it reads as lost
+			return status, nil
+		}
+		if !pause(ctx) {
+			return status, context.Cause(ctx)
+		}
+	}
+}
+
+func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
+	status, err := s.ask(ctx, host.MethodStatus)
+	if err != nil {
+		return driver.Info{}, err
+	}
+	r, err := s.readRecord()
+	if err != nil {
+		return driver.Info{}, err
+	}
+	info := driver.Info{ID: s.id, CreatedAt: r.CreatedAt, ExpiresAt: s.plan.ExpiresAt, Metadata: r.Metadata}
+	info.Ended = describeEnding(status.Ending, r.Metadata.Template)
+	if info.Ended == nil && !s.hasLayers() {
+		info.Ended = &driver.Ending{Status: driver.Failed, Reason: "lost its image when the cache directory was deleted"}
+	}
+	return info, nil
+}
+
+// hasLayers compares with the supervisor's start, since a layer that was unpacked
+// again since then is not the one that is mounted.
+func (s *sandbox) hasLayers() bool {
+	for i := range s.plan.Containers {
+		link := filepath.Join(s.dir, host.ContainerDir(i), host.LowerDir, "0")
+		linked, err := os.Lstat(link)
+		if err != nil {
+			continue // an image with no layers
+		}
+		var layer unix.Statx_t
+		err = unix.Statx(unix.AT_FDCWD, link, 0, unix.STATX_BTIME, &layer)
+		if errors.Is(err, fs.ErrNotExist) || time.Unix(layer.Btime.Sec, int64(layer.Btime.Nsec)).After(linked.ModTime()) {
+			return false
+		}
+	}
+	return true
+}
+
+func describeEnding(ending *host.Ending, template spec.Template) *driver.Ending {
+	if ending == nil {
+		return nil
+	}
+	limits, where := template.Limits, ""
+	if sidecar, ok := template.Sidecars[ending.Container]; ok {
+		limits, where = sidecar.Limits, fmt.Sprintf(" in sidecar %q", ending.Container)
+	}
+	described := &driver.Ending{Status: driver.Failed}
+	switch ending.Cause {
+	case host.Stopped:
+		described.Status, described.Reason = driver.Stopped, "was stopped"
+	case host.Expired:
+		described.Status, described.Reason = driver.Expired, fmt.Sprintf("reached its lifetime_seconds of %d", template.LifetimeSeconds)
+	case host.OutOfMemory:
+		described.Reason = fmt.Sprintf("was killed for passing the memory limit of %s%s; raise memory", limits.Memory, where)
+	case host.OutOfSpace:
+		described.Reason = fmt.Sprintf("was killed for writing more than the ephemeral_storage limit of %s%s; raise ephemeral_storage", limits.EphemeralStorage, where)
+	case host.Killed:
+		described.Reason = "was killed"
+	default:
+		described.Reason = "was killed, or lost to a reboot"
+	}
+	return described
+}
+
+func (s *sandbox) SetMetadata(_ context.Context, metadata driver.Metadata) error {
+	r, err := s.readRecord()
+	if err != nil {
+		return err
+	}
+	r.Metadata = metadata
+	if err := writeJSON(filepath.Join(s.dir, recordFile), r); err != nil {
+		return err
+	}
+	return s.flush(recordFile)
+}
+
+func (s *sandbox) Detach(context.Context) error {
+	if err := os.WriteFile(filepath.Join(s.dir, host.DetachedFile), nil, 0o600); err != nil {
+		return s.notFound(err)
+	}
+	if err := s.flush(host.PlanFile, recordFile); err != nil {
+		return err
+	}
+	s.driver.cutLifeline(s.dir)
+	return nil
+}
+
+// flush makes files survive a power cut, after which they must still say what the sandbox was.
+func (s *sandbox) flush(names ...string) error {
+	for _, name := range append(names, ".") {
+		file, err := os.Open(filepath.Join(s.dir, name))
+		if err != nil {
+			return s.notFound(err)
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sandbox) Stop(ctx context.Context) error {
+	_, err := s.ask(ctx, host.MethodStop)
+	return err
+}
+
+func (s *sandbox) Container(name string) (driver.Container, error) {
+	var names []string
+	for i, c := range s.plan.Containers {
+		if c.Name == name {
+			return s.container(i), nil
+		}
+		names = append(names, c.Name)
+	}
+	return nil, fmt.Errorf("the sandbox has no container %q; %s", name, spec.Suggest(name, names))
+}
+
+type container struct {
+	agent.Client
+	sandbox   *sandbox
+	name, dir string
+}
+
+func (s *sandbox) container(index int) container {
+	dir := filepath.Join(s.dir, host.ContainerDir(index))
+	return container{Client: agent.Client{Dial: dialer(dir, host.AgentSocket)}, sandbox: s, name: s.plan.Containers[index].Name, dir: dir}
+}
+
+func (c container) Changes(ctx context.Context, w io.Writer) error {
+	helper, err := c.sandbox.driver.helper()
+	if err != nil {
+		return err
+	}
+	status, err := c.sandbox.ask(ctx, host.MethodStatus)
+	if err != nil {
+		return err
+	}
+	pack := func() error { return helper.run(ctx, host.Pack, c.dir, nil, w) }
+	if status.Ending != nil {
+		return pack()
+	}
+	return c.WhileFrozen(ctx, pack)
+}
+
+func (c container) Observe(ctx context.Context) (func(context.Context) (driver.Incidents, error), error) {
+	before, err := c.sandbox.ask(ctx, host.MethodStatus)
+	return func(ctx context.Context) (driver.Incidents, error) {
+		after, err := c.sandbox.ask(ctx, host.MethodEnforce)
+		if err != nil {
+			return driver.Incidents{}, err
+		}
+		incidents := driver.Incidents{
+			OutOfMemory:    after.Hits[c.name].OOMKills > before.Hits[c.name].OOMKills,
+			OutOfProcesses: after.Hits[c.name].RefusedForks > before.Hits[c.name].RefusedForks,
+		}
+		if after.Ending != nil {
+			r, err := c.sandbox.readRecord()
+			incidents.Ended = describeEnding(after.Ending, r.Metadata.Template)
+			return incidents, err
+		}
+		return incidents, nil
+	}, err
+}

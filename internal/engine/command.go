@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// A CommandJob is one command, and where to run it.
+type CommandJob struct {
+	// Instance is the ID of a running sandbox. Without it, Template describes a throwaway one.
+	Instance  string
+	Template  spec.Template
+	Container string
+	Command   spec.Command
+	Files     source.Files
+	// Hashes, when set, is what the local files must still hash to.
+	Hashes source.Hashes
+	// OutputFiles are read once the command has ended.
+	OutputFiles []string
+	// Stdout and Stderr, when set, get the whole output as it comes.
+	Stdout, Stderr io.Writer
+}
+
+// A CommandResult is what a CommandJob gave.
+type CommandResult struct {
+	spec.Result
+	// Outputs holds each output file, by its path.
+	Outputs map[string][]byte
+}
+
+const maxOutputFiles = 64
+
+// ValidateParts checks each value alone, and so suits a job that is not all known yet.
+func (j CommandJob) ValidateParts() error {
+	var problems spec.Problems
+	problems.Check("", j.Command.Validate())
+	problems.Check("", j.Files.Validate())
+	if j.Command.IsEmpty() {
+		problems.Check("", spec.ErrNoCommand)
+	}
+	if len(j.OutputFiles) > maxOutputFiles {
+		problems.Addf("output_files", "there are %d; list at most %d, or pack them into one", len(j.OutputFiles), maxOutputFiles)
+	}
+	for _, path := range j.OutputFiles {
+		problems.Check("output_files", spec.CheckPath(path))
+	}
+	return problems.Err()
+}
+
+// ValidateUnder checks the job against the template that it will run under.
+func (j CommandJob) ValidateUnder(t spec.Template) error {
+	var problems spec.Problems
+	if !t.AllowExecute {
+		problems.Check("", runner.ErrExecuteDenied)
+	}
+	problems.Check("", j.Command.CheckInterpreter(t.Interpreter))
+	if _, isSidecar := t.Sidecars[j.Container]; isSidecar {
+		return problems.Err()
+	} else if j.Container != "" && j.Container != spec.MainContainer {
+		problems.Addf("container", "the template has no sidecar %q; name one of its sidecars, or leave container out", j.Container)
+	}
+	for _, target := range j.Files.Targets() {
+		if t.ReadOnlyRoot && t.WorkingDir != "" && !spec.Within(target, t.WorkingDir) && !spec.Within(target, "/tmp") {
+			problems.Addf("", "%q cannot be written, because the template has read_only_root; put it under %s or /tmp", target, t.WorkingDir)
+		}
+	}
+	return problems.Err()
+}
+
+// RunCommand runs a command once. One that fails is an error, unless it is allowed to.
+func (e *Engine) RunCommand(ctx context.Context, job CommandJob) (result CommandResult, err error) {
+	err = e.InSandbox(ctx, job.Instance, job.Template, func(box *runner.Box) error {
+		if err := job.ValidateUnder(box.Template); err != nil {
+			return err
+		}
+		if err := box.Upload(ctx, runner.Destination{Container: job.Container, Owner: job.Command.User}, job.Files, job.Hashes); err != nil {
+			return err
+		}
+		outcome, err := box.Run(ctx, job.Command, runner.Options{
+			Container: job.Container, OutputBytes: spec.DefaultOutputBytes, Stdout: job.Stdout, Stderr: job.Stderr,
+		})
+		if err = cmp.Or(err, outcome.Err("The command")); err != nil {
+			return err
+		}
+		result.Result = outcome.Result
+		result.Outputs, err = readOutputs(ctx, box, job, outcome.Success())
+		return err
+	})
+	return result, err
+}
+
+// InSandbox hands use the running instance with that ID, or else a throwaway sandbox of the template.
+func (e *Engine) InSandbox(ctx context.Context, instance string, template spec.Template, use func(*runner.Box) error) error {
+	if instance != "" {
+		box, err := e.Running(ctx, instance)
+		if err != nil {
+			return err
+		}
+		return box.Explain(ctx, use(box))
+	}
+	launcher, err := e.Launcher()
+	if err != nil {
+		return err
+	}
+	return launcher.Throwaway(ctx, runner.Request{Template: template, Purpose: driver.ForCommand}, use)
+}
+
+// readOutputs fails for a file that is missing, unless the command failed, which explains that.
+func readOutputs(ctx context.Context, box *runner.Box, job CommandJob, succeeded bool) (map[string][]byte, error) {
+	outputs := map[string][]byte{}
+	limit := *cmp.Or(job.Command.MaxOutputBytes, new(int64(spec.DefaultOutputBytes)))
+	left := int64(spec.MaxOutputBytes)
+	for _, path := range job.OutputFiles {
+		content, err := ReadFile(ctx, box, job.Container, path, min(limit, left))
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && !succeeded:
+			continue
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, fmt.Errorf("output_files: the command succeeded but did not write %q; write it, or take it off the list", path)
+		case errors.Is(err, ErrTooLarge):
+			return nil, fmt.Errorf("output_files: %w; raise max_output_bytes, up to 16 MiB for all files together, or fetch it from an instance with `sandboxctl cp`", err)
+		case err != nil:
+			return nil, fmt.Errorf("output_files: %w", err)
+		}
+		outputs[path], left = content, left-int64(len(content))
+	}
+	return outputs, nil
+}
+
+// ErrTooLarge means that a file is over the size that the caller would take.
+var ErrTooLarge = errors.New("is over the limit")
+
+// ReadFile returns a whole file, or an error: never a part of one.
+func ReadFile(ctx context.Context, box *runner.Box, containerName, path string, limit int64) ([]byte, error) {
+	container, err := box.In(containerName)
+	if err != nil {
+		return nil, err
+	}
+	content := &boundedBuffer{limit: limit, path: path}
+	err = container.Read(ctx, path, content)
+	return content.buffer.Bytes(), box.Explain(ctx, err)
+}
+
+type boundedBuffer struct {
+	buffer bytes.Buffer
+	limit  int64
+	path   string
+}
+
+func (b *boundedBuffer) Write(data []byte) (int, error) {
+	if int64(b.buffer.Len()+len(data)) > b.limit {
+		return 0, fmt.Errorf("%q %w of %d bytes", b.path, ErrTooLarge, b.limit)
+	}
+	return b.buffer.Write(data)
+}

@@ -1,0 +1,100 @@
+// Package engine is the provider without Terraform: it holds the configuration, opens
+// drivers and buckets when they are first needed, and runs each thing's lifecycle.
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Drivers lists the values of the driver argument.
+var Drivers = []string{local.Name}
+
+// Config is the provider's settings. What is empty comes from the environment, or else a default.
+type Config struct {
+	Driver       string
+	Bucket       string
+	DataDir      string
+	Local        LocalConfig
+	RegistryAuth map[string]image.Login
+	Pending      Pending
+}
+
+// LocalConfig is the settings of the local driver.
+type LocalConfig struct {
+	Runtime               string
+	AllowUnenforcedLimits *bool
+}
+
+// Pending marks the settings that will not be known until apply. No default stands in for one.
+type Pending struct{ Driver, Bucket, DataDir, Registries bool }
+
+// withDefaults fills in and validates the settings.
+func (c Config) withDefaults() (Config, error) {
+	var problems spec.Problems
+	c.Driver = cmp.Or(c.Driver, os.Getenv("SANDBOX_DRIVER"), local.Name)
+	if !slices.Contains(Drivers, c.Driver) && !c.Pending.Driver {
+		problems.Addf("driver", "%q (from the argument or SANDBOX_DRIVER) is not a driver; %s", c.Driver, spec.Suggest(c.Driver, Drivers))
+	}
+
+	var err error
+	c.DataDir, err = dataDir(cmp.Or(c.DataDir, os.Getenv("SANDBOX_DATA_DIR")))
+	problems.Check("data_dir", err)
+
+	if c.Bucket = cmp.Or(c.Bucket, os.Getenv("SANDBOX_BUCKET")); c.Bucket == "" {
+		c.Bucket = bucket.DirectoryURL(filepath.Join(c.DataDir, "bucket"))
+		c.Pending.Bucket = c.Pending.Bucket || c.Pending.DataDir
+	} else {
+		_, err = bucket.Parse(c.Bucket)
+		problems.Check("bucket", err)
+	}
+
+	c.Local.Runtime = cmp.Or(c.Local.Runtime, os.Getenv("SANDBOX_RUNTIME"))
+	if c.Local.AllowUnenforcedLimits == nil {
+		const variable = "SANDBOX_ALLOW_UNENFORCED_LIMITS"
+		allow, err := strconv.ParseBool(cmp.Or(os.Getenv(variable), "false"))
+		if err != nil {
+			problems.Addf("local", "%s must be true or false", variable)
+		}
+		c.Local.AllowUnenforcedLimits = &allow
+	}
+	return c, problems.Err()
+}
+
+func dataDir(chosen string) (string, error) {
+	if strings.HasPrefix(chosen, "~") {
+		return "", fmt.Errorf(`"~" is not expanded; write pathexpand(%q)`, chosen)
+	}
+	if chosen != "" {
+		return filepath.Abs(chosen)
+	}
+	parent, err := userDataDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no default, because %w; set data_dir or SANDBOX_DATA_DIR", err)
+	}
+	return filepath.Join(parent, "terraform-provider-sandbox"), nil
+}
+
+func userDataDir() (string, error) {
+	switch xdg := os.Getenv("XDG_DATA_HOME"); {
+	case filepath.IsAbs(xdg):
+		return xdg, nil
+	case runtime.GOOS == "windows":
+		return os.UserCacheDir() // %LocalAppData%
+	case runtime.GOOS == "darwin":
+		return os.UserConfigDir() // ~/Library/Application Support
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "share"), err
+}

@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// ErrPending means that a provider setting that is needed will not be known until apply.
+var ErrPending = errors.New("the provider's settings are not known until apply; add depends_on for what they come from, so that this is read then")
+
+// An Engine is safe for concurrent use.
+type Engine struct {
+	config Config
+	images *image.Loader
+	driver func() (driver.Driver, error)
+
+	mu      sync.Mutex
+	buckets map[string]*bucket.Bucket
+}
+
+// New validates the settings. It does no I/O.
+func New(config Config) (*Engine, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	keychain, err := image.Keychain(config.RegistryAuth)
+	if err != nil {
+		return nil, spec.Problems{{Field: "registry_auth", Message: err.Error()}}
+	}
+	registries, err := image.NewRegistries(keychain)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{config: config, buckets: map[string]*bucket.Bucket{}}
+	e.images = &image.Loader{Registries: registries, OpenBucket: e.Bucket}
+	e.driver = sync.OnceValues(e.openDriver)
+	return e, nil
+}
+
+func (e *Engine) openDriver() (driver.Driver, error) {
+	if e.config.Pending.Driver || e.config.Pending.DataDir {
+		return nil, ErrPending
+	}
+	return local.New(local.Options{
+		DataDir:               e.config.DataDir,
+		Runtime:               e.config.Local.Runtime,
+		AllowUnenforcedLimits: *e.config.Local.AllowUnenforcedLimits,
+	})
+}
+
+// Launcher starts and finds sandboxes on the configured driver.
+func (e *Engine) Launcher() (runner.Launcher, error) {
+	d, err := e.driver()
+	return runner.Launcher{Driver: d, Images: e.images}, err
+}
+
+// Capabilities is what the configured driver can do here.
+func (e *Engine) Capabilities(ctx context.Context) (driver.Capabilities, error) {
+	d, err := e.driver()
+	if err != nil {
+		return driver.Capabilities{}, err
+	}
+	return d.Capabilities(ctx)
+}
+
+// CheckRunnable refuses, at plan time, templates that the driver could not enforce. It
+// returns a warning for what the user has waived. Pending settings put the check off.
+func (e *Engine) CheckRunnable(ctx context.Context, templates ...spec.Template) (warning string, err error) {
+	if len(templates) == 0 {
+		return "", nil
+	}
+	capabilities, err := e.Capabilities(ctx)
+	if errors.Is(err, ErrPending) {
+		return "", nil
+	}
+	for _, template := range templates {
+		if err != nil {
+			break
+		}
+		var waived string
+		waived, err = capabilities.Check(template)
+		warning = cmp.Or(warning, waived)
+	}
+	return warning, err
+}
+
+// DefaultPlatform is what the driver runs, or else what this machine would.
+func (e *Engine) DefaultPlatform() (v1.Platform, error) {
+	if e.config.Pending.Driver {
+		return v1.Platform{}, ErrPending
+	}
+	return v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, nil
+}
+
+// BucketURL returns url, or the provider's bucket when that is empty.
+func (e *Engine) BucketURL(url string) (string, error) {
+	if url == "" && e.config.Pending.Bucket {
+		return "", ErrPending
+	}
+	return cmp.Or(url, e.config.Bucket), nil
+}
+
+// Bucket opens the bucket at url, or the provider's when that is empty.
+func (e *Engine) Bucket(url string) (*bucket.Bucket, error) {
+	url, err := e.BucketURL(url)
+	if err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.buckets[url] == nil {
+		if e.buckets[url], err = bucket.Open(url); err != nil {
+			return nil, err
+		}
+	}
+	return e.buckets[url], nil
+}
+
+// ResolveImage pins a reference to what it means now.
+func (e *Engine) ResolveImage(ctx context.Context, reference string) (image.Reference, error) {
+	parsed, err := image.ParseReference(reference)
+	if err != nil {
+		return parsed, err
+	}
+	if e.config.Pending.Registries {
+		return parsed, ErrPending
+	}
+	return e.images.Resolve(ctx, parsed)
+}
+
+// CheckImages validates the spelling of a template's image references.
+func CheckImages(t spec.Template) error {
+	var problems spec.Problems
+	_, err := image.ParseReference(t.Image)
+	problems.Check("image", err)
+	for _, name := range slices.Sorted(maps.Keys(t.Sidecars)) {
+		_, err := image.ParseReference(t.Sidecars[name].Image)
+		problems.Check("sidecars."+name+".image", err)
+	}
+	return problems.Err()
+}

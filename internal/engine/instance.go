@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// An agent that has not answered by then is stuck, and a plan must not hang on it.
+const agentTimeout = 30 * time.Second
+
+// CheckID catches an argument that cannot be a sandbox's ID.
+func CheckID(id string) error {
+	if driverName, _, _ := strings.Cut(id, "-"); !slices.Contains(Drivers, driverName) {
+		return fmt.Errorf("%q is not the ID of a sandbox; use the id attribute of a sandbox_instance", id)
+	}
+	return nil
+}
+
+// An Instance is a sandbox as it is now.
+type Instance struct {
+	driver.Info
+	Box *runner.Box
+	// Processes is by container, and empty once the sandbox has ended.
+	Processes map[string][]agent.Process
+}
+
+// Status is the instance's state in one word.
+func (i Instance) Status() driver.Status {
+	if i.Ended != nil {
+		return i.Ended.Status
+	}
+	return driver.Running
+}
+
+// Instance looks a sandbox up, and changes nothing. Only driver.ErrNotFound means that it is gone.
+func (e *Engine) Instance(ctx context.Context, id string) (Instance, error) {
+	launcher, err := e.Launcher()
+	if err != nil {
+		return Instance{}, err
+	}
+	box, info, err := launcher.Open(ctx, id)
+	instance := Instance{Info: info, Box: box, Processes: map[string][]agent.Process{}}
+	if err != nil || info.Ended != nil {
+		return instance, err
+	}
+	asking, cancel := context.WithTimeoutCause(ctx, agentTimeout, fmt.Errorf("sandbox %s does not answer; remove it with `sandboxctl rm`", id))
+	defer cancel()
+	for name := range box.Containers {
+		container, err := box.In(name)
+		if err == nil {
+			instance.Processes[name], err = container.Processes(asking)
+		}
+		if err = box.Explain(ctx, err); errors.As(err, &instance.Ended) {
+			return instance, nil
+		} else if err != nil {
+			return instance, err
+		}
+	}
+	for _, process := range instance.Processes[spec.MainContainer] {
+		if process.ID == agent.MainProcess && !process.Running {
+			instance.Ended = &driver.Ending{Status: driver.Exited, Reason: fmt.Sprintf("ended when its command exited with code %d", process.ExitCode)}
+		}
+	}
+	return instance, nil
+}
+
+// Running opens a sandbox that must be running.
+func (e *Engine) Running(ctx context.Context, id string) (*runner.Box, error) {
+	instance, err := e.Instance(ctx, id)
+	switch {
+	case errors.Is(err, driver.ErrNotFound):
+		return nil, fmt.Errorf("%w; it has expired or been removed, so apply again to create a new one", err)
+	case err != nil:
+		return nil, err
+	case instance.Ended != nil:
+		return nil, fmt.Errorf("%s: %w", id, instance.Ended)
+	}
+	return instance.Box, nil
+}

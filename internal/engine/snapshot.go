@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Bake bakes and publishes a snapshot, with a log that can be followed meanwhile.
+func (e *Engine) Bake(ctx context.Context, into *bucket.Bucket, job bake.Job) (bucket.Details, error) {
+	log := e.openBakeLog(job.Entry.Name)
+	defer log.Close()
+	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: log}.Bake(ctx, job)
+	if err != nil {
+		_, _ = fmt.Fprintf(log, "==> failed\n")
+	}
+	var failure *runner.Failure
+	if errors.As(err, &failure) && log.file != nil {
+		err = fmt.Errorf("%w\n\nThe whole output is in %s", err, log.file.Name())
+	}
+	return details, err
+}
+
+// CheckBakeable is CheckRunnable for the sandboxes that a change of a recipe may need.
+func (e *Engine) CheckBakeable(ctx context.Context, recipe bake.Recipe, change bake.Change) (warning string, err error) {
+	var templates []spec.Template
+	if change == bake.NewImage && len(recipe.Steps) > 0 {
+		templates = append(templates, recipe.StepTemplate(recipe.Steps[0]))
+	}
+	if change != bake.NoChange && len(recipe.Checks) > 0 {
+		templates = append(templates, recipe.Template)
+	}
+	if warning, err = e.CheckRunnable(ctx, templates...); err != nil || len(templates) == 0 {
+		return warning, err
+	}
+	if capabilities, err := e.Capabilities(ctx); err == nil {
+		return warning, capabilities.CheckPlatform(recipe.Platform)
+	}
+	return warning, nil
+}
+
+// Delete removes a name from a bucket, and a snapshot's bake log with it.
+func (e *Engine) Delete(ctx context.Context, from *bucket.Bucket, kind bucket.Kind, name string) error {
+	if kind == bucket.KindSnapshot {
+		e.removeBakeLog(name)
+	}
+	return from.Delete(ctx, kind, name)
+}
+
+// A Result is that of a step or check.
+type Result struct {
+	spec.Result
+	Cached bool
+}
+
+// Results reads a version's results, by the name of the step or check.
+func Results(ctx context.Context, from *bucket.Bucket, details bucket.Details) (map[string]Result, error) {
+	results := map[string]Result{}
+	for _, named := range details.Results {
+		result, err := from.Result(ctx, named.Blob)
+		if err != nil {
+			return nil, err
+		}
+		results[named.Name] = Result{Result: result, Cached: named.Cached}
+	}
+	return results, nil
+}
+
+// A SnapshotStatus says whether a bucket still has what was published.
+type SnapshotStatus string
+
+// The statuses. A plan repairs all but the first.
+const (
+	SnapshotReady SnapshotStatus = "ready"
+	// SnapshotMoved means that the version is whole, but the name stands for another.
+	SnapshotMoved SnapshotStatus = "moved"
+	// SnapshotIncomplete means that the version, or one of its blobs, is gone.
+	SnapshotIncomplete SnapshotStatus = "incomplete"
+)
+
+// An Inspection is one version of a snapshot as its bucket has it now.
+type Inspection struct {
+	Snapshot bucket.Snapshot
+	Status   SnapshotStatus
+	// Version and Details may be zero when the status is SnapshotIncomplete.
+	Version bucket.Version
+	Details bucket.Details
+}
+
+// InspectSnapshot looks at the version with that digest, or at the current one when
+// digest is empty. It gives bucket.ErrNotFound only when the name itself is gone.
+func InspectSnapshot(ctx context.Context, in *bucket.Bucket, name, digest string) (Inspection, error) {
+	snapshot, err := in.Snapshot(ctx, name)
+	if err != nil {
+		return Inspection{}, err
+	}
+	found := Inspection{Snapshot: snapshot, Status: SnapshotIncomplete}
+	for position, version := range snapshot.Versions {
+		if digest != "" && version.Digest.String() != digest {
+			continue
+		}
+		var intact bool
+		found.Version = version
+		found.Details, intact, err = in.Intact(ctx, version)
+		switch {
+		case intact && position == 0:
+			found.Status = SnapshotReady
+		case intact:
+			found.Status = SnapshotMoved
+		}
+		break
+	}
+	return found, err
+}

@@ -1,0 +1,97 @@
+package runner
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const excerptLines = 20
+
+// An Outcome is a result, and what is needed to explain it if it is a failure.
+type Outcome struct {
+	spec.Result
+	allowFailure   bool
+	timeout        time.Duration
+	limits         spec.Limits
+	stdout, stderr []byte
+}
+
+// A Failure is a command that ran and did not succeed, as opposed to one that could not be run.
+type Failure struct{ message string }
+
+func (f *Failure) Error() string { return f.message }
+
+// Err returns a *Failure, unless the command succeeded or was allowed to fail.
+// The subject names the command, as in `step "deps"`.
+func (o Outcome) Err(subject string) error {
+	if o.Success() || o.allowFailure {
+		return nil
+	}
+	return &Failure{subject + " " + o.Verdict() + "." + excerpts(o.stdout, o.stderr)}
+}
+
+// Verdict says how the command ended, and what to raise if a bound ended it.
+func (o Outcome) Verdict() string {
+	verdict := fmt.Sprintf("failed with exit code %d", o.ExitCode)
+	switch {
+	case o.TimedOut:
+		return fmt.Sprintf("timed out after %s and was killed (exit code %d); raise timeout_seconds", o.timeout, o.ExitCode)
+	case o.LimitExceeded == string(driver.MemoryLimit) && o.limits.Memory > 0:
+		return fmt.Sprintf("%s: it passed the memory limit of %s and was killed; raise memory", verdict, o.limits.Memory)
+	case o.LimitExceeded == string(driver.MemoryLimit):
+		return verdict + ": it was killed because the host ran out of memory"
+	case o.LimitExceeded == string(driver.ProcessLimit):
+		return fmt.Sprintf("%s: it reached the limit of %d processes and threads; raise max_processes", verdict, o.limits.MaxProcesses)
+	}
+	return verdict
+}
+
+func excerpts(stdout, stderr []byte) string {
+	text := excerpt("stdout", stdout) + excerpt("stderr", stderr)
+	if text == "" {
+		return " It printed nothing."
+	}
+	return text
+}
+
+// excerpt indents each line, which keeps Terraform from wrapping it, and drops control
+// characters, with which untrusted output could rewrite the user's terminal.
+func excerpt(stream string, output []byte) string {
+	text := strings.TrimRight(spec.Text(withoutCutStart(lastBytes(output, excerptBytes))), "\r\n")
+	if text == "" {
+		return ""
+	}
+	lines := strings.Split(text, "\n")
+	lines = lines[max(0, len(lines)-excerptLines):]
+	for i, line := range lines {
+		line = strings.TrimRight(line, "\r")
+		lines[i] = Printable(line[strings.LastIndexByte(line, '\r')+1:]) // as a progress bar ends up
+	}
+	return fmt.Sprintf("\n\nLast lines of %s:\n  %s", stream, strings.Join(lines, "\n  "))
+}
+
+var terminalEscape = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f\x{80}-\x{9f}]`)
+
+// Printable makes a line from a sandbox safe to show in a terminal.
+func Printable(line string) string {
+	return terminalEscape.ReplaceAllString(spec.Text([]byte(line)), "")
+}
+
+// Blame puts subject before an error that does not start with it already.
+func Blame(subject string, err error) error {
+	if err == nil || strings.HasPrefix(err.Error(), subject) {
+		return err
+	}
+	return fmt.Errorf("%s: %w", subject, err)
+}
+
+// EmptyResult is the result of having nothing to run.
+func EmptyResult() spec.Result {
+	nothing := newCapture(0).output()
+	return spec.Result{Stdout: nothing, Stderr: nothing}
+}

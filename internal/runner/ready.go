@@ -1,0 +1,129 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const (
+	// One attempt that hangs must not use up the whole wait.
+	probeTimeout  = 30 * time.Second
+	maxProbePause = 500 * time.Millisecond
+)
+
+// WaitReady retries the template's ready script until it passes. It fails at once when
+// the template's command has exited, or a sidecar's has failed.
+func (b *Box) WaitReady(ctx context.Context) error {
+	container, err := b.In("")
+	if err != nil {
+		return err
+	}
+	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
+	return b.Explain(ctx, b.await(ctx, container, probe, b.checkCommands))
+}
+
+func (b *Box) checkCommands(ctx context.Context) error {
+	for name := range b.Containers {
+		if name == spec.MainContainer && len(b.Template.Command) == 0 {
+			continue
+		}
+		container, err := b.In(name)
+		if err != nil {
+			return err
+		}
+		subject := "the template's command"
+		if name != spec.MainContainer {
+			subject = fmt.Sprintf("the command of sidecar %q", name)
+		}
+		state, found, err := FindProcess(ctx, container, agent.MainProcess)
+		switch {
+		case err != nil:
+			return err
+		case !found || state.Running || (state.ExitCode == 0 && name != spec.MainContainer):
+		default:
+			return exitedEarly(ctx, container, state, subject)
+		}
+	}
+	return nil
+}
+
+// FindProcess gives the state of a process without waiting for it.
+func FindProcess(ctx context.Context, container driver.Container, id string) (agent.Process, bool, error) {
+	processes, err := container.Processes(ctx)
+	if i := slices.IndexFunc(processes, func(p agent.Process) bool { return p.ID == id }); i >= 0 {
+		return processes[i], true, nil
+	}
+	return agent.Process{}, false, err
+}
+
+func exitedEarly(ctx context.Context, container driver.Container, state agent.Process, subject string) error {
+	stdout, stderr, err := Tails(ctx, container, state, excerptBytes)
+	if err != nil {
+		return err
+	}
+	return &Failure{fmt.Sprintf("%s exited with code %d before it was ready; it must keep running.%s", subject, state.ExitCode, excerpts(stdout, stderr))}
+}
+
+// Tails returns the last bytes of a background process's streams. Once it has exited they are final.
+func Tails(ctx context.Context, container driver.Container, state agent.Process, count int64) (stdout, stderr []byte, err error) {
+	tail := func(stream agent.Stream) ([]byte, error) {
+		if count == 0 {
+			return nil, nil
+		}
+		query := agent.OutputQuery{ID: state.ID, Stream: stream, Offset: -count}
+		if !state.Running {
+			// Nothing lies at that offset, so this returns when the stream has ended.
+			if _, _, err := container.Output(ctx, agent.OutputQuery{ID: state.ID, Stream: stream, Offset: 1 << 62, Wait: true}); err != nil {
+				return nil, err
+			}
+		}
+		data, span, err := container.Output(ctx, query)
+		if span.Start > 0 {
+			data = withoutCutStart(data)
+		}
+		if !span.Ended {
+			data = withoutCutEnd(data)
+		}
+		return lastBytes(data, int(count)), err
+	}
+	stdout, outErr := tail(agent.Stdout)
+	stderr, err = tail(agent.Stderr)
+	return stdout, stderr, cmp.Or(outErr, err)
+}
+
+// await retries probe, if it has a command, for as long as alive passes and the start-up timeout allows.
+func (b *Box) await(ctx context.Context, container driver.Container, probe agent.ProcessSpec, alive func(context.Context) error) error {
+	if len(probe.Argv) == 0 {
+		return alive(ctx)
+	}
+	limit := time.Duration(b.Template.StartupTimeoutSeconds) * time.Second
+	deadline := time.Now().Add(limit)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, maxProbePause) {
+		probe.ID, probe.Title = scratch.RandomID(), "ready"
+		probe.Timeout = max(min(time.Until(deadline), max(probeTimeout, limit/3)), time.Second)
+		outcome, err := execute(ctx, container, probe, "", Options{})
+		if err != nil || outcome.Success() {
+			return err
+		}
+		if err := alive(ctx); err != nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return &Failure{fmt.Sprintf("ready did not pass within %s; fix it, or raise startup_timeout_seconds in the template. Its last attempt ended with exit code %d.%s",
+				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr))}
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}

@@ -1,0 +1,123 @@
+// Package testenv gives tests what they need of the host: programs, images and users.
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Need leaves the test out when err says that the host cannot run it. In CI that is a
+// failure. Elsewhere `make test` lists what was left out, and why.
+func Need(t testing.TB, err error) {
+	t.Helper()
+	if err == nil {
+		return
+	}
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("CI must run every test: %v", err)
+	}
+	if list, openErr := os.OpenFile(os.Getenv("SANDBOX_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); openErr == nil {
+		suite, _, _ := strings.Cut(t.Name(), "/")
+		_, _ = fmt.Fprintf(list, "%s: %s\n", suite, strings.ReplaceAll(err.Error(), "\n", "; "))
+		_ = list.Close()
+	}
+	t.Skip(err)
+}
+
+// NeedRoot is Need for a test that only root can set up.
+func NeedRoot(t testing.TB, why string) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Need(t, errors.New("it needs root, "+why))
+	}
+}
+
+// Program returns the path of a program that the test needs.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		path, err = exec.LookPath("/usr/sbin/" + name)
+	}
+	if err != nil {
+		Need(t, fmt.Errorf("%s is not installed", name))
+	}
+	return path
+}
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Equal fails the test unless got is want.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+// Contains fails the test unless text has every part. White space counts as one space,
+// and the bars around Terraform's diagnostics as none, so wrapped lines match.
+func Contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	flat := strings.Join(strings.Fields(strings.ReplaceAll(text, "│", "")), " ")
+	for _, part := range parts {
+		if !strings.Contains(flat, strings.Join(strings.Fields(part), " ")) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+// Fails ends the test unless err is an error, and checks that it has every part.
+func Fails(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("got no error, want one with %q", parts)
+	}
+	Contains(t, err.Error(), parts...)
+}
+
+// Eventually waits for a condition. The limit is generous, since it only ends a test that has failed.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// WriteFile creates a file and its parents.
+func WriteFile(t testing.TB, path, content string) {
+	t.Helper()
+	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	Must(t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+// Root is the top of the repository.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Run runs a program that must succeed, and returns all that it printed.
+func Run(t testing.TB, program string, args ...string) string {
+	t.Helper()
+	output, err := exec.Command(program, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", program, args, err, output)
+	}
+	return string(output)
+}

@@ -1,0 +1,108 @@
+package tfschema
+
+import (
+	"maps"
+
+	actionschema "github.com/hashicorp/terraform-plugin-framework/action/schema"
+	dataschema "github.com/hashicorp/terraform-plugin-framework/datasource/schema"
+	ephemeralschema "github.com/hashicorp/terraform-plugin-framework/ephemeral/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+)
+
+// Attributes is part of a schema. The framework has one attribute interface under a
+// name for each kind of block, so one definition serves them all.
+type Attributes map[string]schema.Attribute
+
+// With returns both sets of attributes.
+func (a Attributes) With(more Attributes) Attributes {
+	merged := maps.Clone(a)
+	maps.Copy(merged, more)
+	return merged
+}
+
+// Resource makes the schema of a resource.
+func (a Attributes) Resource(description string) schema.Schema {
+	return schema.Schema{MarkdownDescription: description, Attributes: a}
+}
+
+// DataSource makes the schema of a data source.
+func (a Attributes) DataSource(description string) dataschema.Schema {
+	return dataschema.Schema{MarkdownDescription: description, Attributes: convert(a, func(x schema.Attribute) dataschema.Attribute { return x })}
+}
+
+// Ephemeral makes the schema of an ephemeral resource.
+func (a Attributes) Ephemeral(description string) ephemeralschema.Schema {
+	return ephemeralschema.Schema{MarkdownDescription: description, Attributes: convert(a, func(x schema.Attribute) ephemeralschema.Attribute { return x })}
+}
+
+// Action makes the schema of an action.
+func (a Attributes) Action(description string) actionschema.Schema {
+	return actionschema.Schema{MarkdownDescription: description, Attributes: convert(a, func(x schema.Attribute) actionschema.Attribute { return x })}
+}
+
+func convert[T any](a Attributes, rename func(schema.Attribute) T) map[string]T {
+	converted := make(map[string]T, len(a))
+	for name, attribute := range a {
+		converted[name] = rename(attribute)
+	}
+	return converted
+}
+
+// A Mode says who sets an attribute.
+type Mode struct{ required, optional, computed bool }
+
+// The modes.
+var (
+	Required = Mode{required: true}
+	Optional = Mode{optional: true}
+	Computed = Mode{computed: true}
+	// Defaulted is optional, and computed when it is left out.
+	Defaulted = Mode{optional: true, computed: true}
+)
+
+// String makes a string attribute.
+func (m Mode) String(description string) schema.StringAttribute {
+	return schema.StringAttribute{Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// Bool makes a boolean attribute.
+func (m Mode) Bool(description string) schema.BoolAttribute {
+	return schema.BoolAttribute{Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// Int64 makes a whole-number attribute.
+func (m Mode) Int64(description string) schema.Int64Attribute {
+	return schema.Int64Attribute{Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// Strings makes a list of strings.
+func (m Mode) Strings(description string) schema.ListAttribute {
+	return schema.ListAttribute{ElementType: types.StringType, Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// StringMap makes a map of strings.
+func (m Mode) StringMap(description string) schema.MapAttribute {
+	return schema.MapAttribute{ElementType: types.StringType, Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// Object makes a nested object.
+func (m Mode) Object(description string, attributes Attributes) schema.SingleNestedAttribute {
+	return schema.SingleNestedAttribute{Attributes: attributes, Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}
+}
+
+// Objects makes a list of nested objects.
+func (m Mode) Objects(description string, attributes Attributes) schema.ListNestedAttribute {
+	return schema.ListNestedAttribute{
+		NestedObject: schema.NestedAttributeObject{Attributes: attributes},
+		Required:     m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description,
+	}
+}
+
+// ObjectMap makes a map of nested objects.
+func (m Mode) ObjectMap(description string, attributes Attributes) schema.MapNestedAttribute {
+	return schema.MapNestedAttribute{
+		NestedObject: schema.NestedAttributeObject{Attributes: attributes},
+		Required:     m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description,
+	}
+}

@@ -1,0 +1,83 @@
+package tfschema
+
+import (
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Command is the arguments that steps, checks, commands and processes share.
+type Command struct {
+	Run            types.String `tfsdk:"run"`
+	Argv           types.List   `tfsdk:"argv"`
+	Code           types.String `tfsdk:"code"`
+	Shell          types.String `tfsdk:"shell"`
+	Env            types.Map    `tfsdk:"env"`
+	Cwd            types.String `tfsdk:"cwd"`
+	User           types.String `tfsdk:"user"`
+	Stdin          types.String `tfsdk:"stdin"`
+	TimeoutSeconds types.Int64  `tfsdk:"timeout_seconds"`
+	AllowFailure   types.Bool   `tfsdk:"allow_failure"`
+	MaxOutputBytes types.Int64  `tfsdk:"max_output_bytes"`
+}
+
+// CommandAttributes is the schema of Command. defaultOutput words the default of max_output_bytes.
+func CommandAttributes(defaultOutput string) Attributes {
+	return Attributes{
+		"run":              Optional.String("A script for `/bin/sh -e`, with `pipefail` where that shell has it. Set one of `run`, `argv` and `code`."),
+		"argv":             Optional.Strings("A program and its arguments, passed exactly, with no shell."),
+		"code":             Optional.String("Text for the template's `interpreter`."),
+		"shell":            Optional.String("Another shell for `run`, such as `/bin/bash`."),
+		"env":              Optional.StringMap("Variables for this command alone. Values are literal, except that `$PATH` inside `PATH` stands for the earlier value."),
+		"cwd":              Optional.String("An absolute directory to run in, which must exist. Default: the working directory."),
+		"user":             Optional.String("`NAME`, `UID` or either with `:GROUP`."),
+		"stdin":            Optional.String("Text for standard input."),
+		"timeout_seconds":  Optional.Int64("Kills the command and all that it started after this long, and keeps the output so far."),
+		"allow_failure":    Optional.Bool("Record a non-zero exit or a timeout instead of failing. Default `false`."),
+		"max_output_bytes": Optional.Int64("How much of each stream to keep. Default " + defaultOutput + ", at most 16 MiB."),
+	}
+}
+
+// Decode gives a command whose form is unknown a stand-in, so that it does not look empty.
+func (m Command) Decode(d *Decoder, field string) spec.Command {
+	command := spec.Command{
+		Run: d.String(m.Run), Argv: d.Strings(Join(field, "argv"), m.Argv), Code: d.String(m.Code), Shell: d.String(m.Shell),
+		Env: d.StringMap(m.Env), Cwd: d.String(m.Cwd), User: d.String(m.User), Stdin: d.String(m.Stdin),
+		TimeoutSeconds: d.Int64Pointer(m.TimeoutSeconds), MaxOutputBytes: d.Int64Pointer(m.MaxOutputBytes),
+		AllowFailure: d.Bool(m.AllowFailure),
+	}
+	if command.IsEmpty() && (m.Run.IsUnknown() || m.Argv.IsUnknown() || m.Code.IsUnknown()) {
+		command.Run = placeholder
+	}
+	return command
+}
+
+// Join names a nested argument. The parent is empty at the top of a block.
+func Join(parent, child string) string {
+	if parent == "" {
+		return child
+	}
+	return parent + "." + child
+}
+
+// Files is the arguments that put files in a sandbox before a command.
+type Files struct {
+	Files       types.Map  `tfsdk:"files"`
+	Excludes    types.List `tfsdk:"excludes"`
+	InlineFiles types.Map  `tfsdk:"inline_files"`
+}
+
+// FilesAttributes is the schema of Files.
+func FilesAttributes() Attributes {
+	return Attributes{
+		"files":        Optional.StringMap("Sandbox path to a local file, or to a directory whose contents land there. Editing one is a change."),
+		"excludes":     Optional.Strings("`.dockerignore` patterns for the directories in `files`. Terraform's state, plans and automatic variable files are always left out."),
+		"inline_files": Optional.StringMap("Sandbox path to text."),
+	}
+}
+
+// Decode reads no file.
+func (m Files) Decode(d *Decoder, field string) source.Files {
+	return source.Files{Local: d.StringMap(m.Files), Excludes: d.Strings(Join(field, "excludes"), m.Excludes), Inline: d.StringMap(m.InlineFiles)}
+}

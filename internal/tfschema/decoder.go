@@ -1,0 +1,192 @@
+// Package tfschema holds the attribute shapes, conversions and diagnostics that
+// resources and data sources share.
+package tfschema
+
+import (
+	"context"
+	"strings"
+
+	"github.com/hashicorp/terraform-plugin-framework/attr"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+	"github.com/hashicorp/terraform-plugin-framework/types/basetypes"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// A Decoder turns Terraform values into Go's. An unknown value reads as unset and sets
+// Unknown, so validation can check whatever is known with the code that apply uses.
+type Decoder struct {
+	Unknown  bool
+	Problems spec.Problems
+	diags    diag.Diagnostics
+}
+
+// Known reports whether a value is neither null nor unknown.
+func (d *Decoder) Known(value attr.Value) bool {
+	d.Unknown = d.Unknown || value.IsUnknown()
+	return !value.IsUnknown() && !value.IsNull()
+}
+
+// Report adds all that went wrong to diags, and says whether diags is free of errors.
+func (d *Decoder) Report(diags *diag.Diagnostics) bool {
+	diags.Append(d.diags...)
+	return OK(diags, "", d.Problems.Err())
+}
+
+// String returns "" for a value that is unset.
+func (d *Decoder) String(value types.String) string {
+	d.Known(value)
+	return value.ValueString()
+}
+
+// Checked is String for a value that, if set, must pass check.
+func (d *Decoder) Checked(field string, value types.String, check func(string) error) string {
+	if d.Known(value) {
+		d.Problems.Check(field, check(value.ValueString()))
+	}
+	return value.ValueString()
+}
+
+// StringPointer returns nil for a value that is unset.
+func (d *Decoder) StringPointer(value types.String) *string {
+	if !d.Known(value) {
+		return nil
+	}
+	return value.ValueStringPointer()
+}
+
+// Int64Pointer returns nil for a value that is unset.
+func (d *Decoder) Int64Pointer(value types.Int64) *int64 {
+	if !d.Known(value) {
+		return nil
+	}
+	return value.ValueInt64Pointer()
+}
+
+// BoolPointer returns nil for a value that is unset.
+func (d *Decoder) BoolPointer(value types.Bool) *bool {
+	if !d.Known(value) {
+		return nil
+	}
+	return value.ValueBoolPointer()
+}
+
+// Bool returns false for a value that is unset.
+func (d *Decoder) Bool(value types.Bool) bool { return d.Known(value) && value.ValueBool() }
+
+// placeholder stands for unknown text where leaving it out would look like a mistake.
+const placeholder = "/(known after apply)"
+
+// Strings returns nil for a list that is unset.
+func (d *Decoder) Strings(field string, list types.List) []string {
+	if !d.Known(list) {
+		return nil
+	}
+	items := []string{}
+	for i, element := range list.Elements() {
+		if element.IsNull() {
+			d.Problems.Addf(field, "item %d is null; remove it, for example with compact()", i+1)
+		}
+		items = append(items, d.textOf(element))
+	}
+	return items
+}
+
+func (d *Decoder) textOf(value attr.Value) string {
+	if text, ok := value.(types.String); ok && d.Known(text) {
+		return text.ValueString()
+	}
+	return placeholder
+}
+
+// StringsPointer tells an empty list from one that is unset.
+func (d *Decoder) StringsPointer(field string, list types.List) *[]string {
+	if items := d.Strings(field, list); items != nil {
+		return &items
+	}
+	return nil
+}
+
+// StringMap leaves out null values.
+func (d *Decoder) StringMap(value types.Map) map[string]string {
+	var entries map[string]string
+	for key, element := range d.NullableMap(value) {
+		if entries == nil {
+			entries = map[string]string{}
+		}
+		if element != nil {
+			entries[key] = *element
+		}
+	}
+	return entries
+}
+
+// NullableMap keeps null values as nil.
+func (d *Decoder) NullableMap(value types.Map) map[string]*string {
+	if !d.Known(value) {
+		return nil
+	}
+	entries := map[string]*string{}
+	for key, element := range value.Elements() {
+		entries[key] = nil
+		if !element.IsNull() {
+			entries[key] = new(d.textOf(element))
+		}
+	}
+	return entries
+}
+
+// Object decodes a nested object into its model. It returns nil for one that is unset.
+func Object[T any](ctx context.Context, d *Decoder, value attr.Value) *T {
+	object, ok := value.(types.Object)
+	if !ok || !d.Known(object) {
+		return nil
+	}
+	model := new(T)
+	d.diags.Append(object.As(ctx, model, basetypes.ObjectAsOptions{})...)
+	return model
+}
+
+// Objects decodes a list of nested objects, up to the first that is unknown.
+func Objects[T any](ctx context.Context, d *Decoder, field string, list types.List) []T {
+	if !d.Known(list) {
+		return nil
+	}
+	var models []T
+	for i, element := range list.Elements() {
+		model := Object[T](ctx, d, element)
+		if element.IsNull() {
+			d.Problems.Addf(field, "item %d is null; filter it out with a for expression", i+1)
+		}
+		if model == nil {
+			break
+		}
+		models = append(models, *model)
+	}
+	return models
+}
+
+// An Alternative is an argument that excludes others.
+type Alternative struct {
+	Name  string
+	Value attr.Value
+}
+
+// ExactlyOne records a problem unless exactly one argument is set, or may turn out to be.
+func (d *Decoder) ExactlyOne(alternatives ...Alternative) {
+	var all, set []string
+	undecided := false
+	for _, alternative := range alternatives {
+		all, undecided = append(all, alternative.Name), undecided || alternative.Value.IsUnknown()
+		if d.Known(alternative.Value) {
+			set = append(set, alternative.Name)
+		}
+	}
+	choices := strings.Join(all[:len(all)-1], ", ") + " and " + all[len(all)-1]
+	if len(set) > 1 {
+		d.Problems.Addf(set[0], "cannot be set together with %s; keep one of %s", set[1], choices)
+	} else if len(set) == 0 && !undecided {
+		d.Problems.Addf("", "one of %s is required; set it", choices)
+	}
+}

@@ -1,0 +1,117 @@
+package tfschema
+
+import (
+	"context"
+	"math/big"
+	"strconv"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// Result is the attributes of a finished command.
+type Result struct {
+	Stdout          types.String `tfsdk:"stdout"`
+	Stderr          types.String `tfsdk:"stderr"`
+	ExitCode        types.Int64  `tfsdk:"exit_code"`
+	Success         types.Bool   `tfsdk:"success"`
+	TimedOut        types.Bool   `tfsdk:"timed_out"`
+	DurationSeconds types.Number `tfsdk:"duration_seconds"`
+	Truncated       types.Bool   `tfsdk:"truncated"`
+	LimitExceeded   types.String `tfsdk:"limit_exceeded"`
+	StdoutSizeBytes types.Int64  `tfsdk:"stdout_size_bytes"`
+	StdoutSHA256    types.String `tfsdk:"stdout_sha256"`
+	StderrSizeBytes types.Int64  `tfsdk:"stderr_size_bytes"`
+	StderrSHA256    types.String `tfsdk:"stderr_sha256"`
+}
+
+// ResultAttributes is the schema of Result.
+func ResultAttributes() Attributes {
+	return Attributes{
+		"stdout":            Computed.String("Standard output, as valid UTF-8. Past `max_output_bytes`, its head and tail with a note between them."),
+		"stderr":            Computed.String("Standard error, in the same way."),
+		"exit_code":         Computed.Int64("The exit code: -1 after a timeout, 128+N after signal N."),
+		"success":           Computed.Bool("Whether the exit code is 0."),
+		"timed_out":         Computed.Bool("Whether the timeout killed the command."),
+		"duration_seconds":  schema.NumberAttribute{Computed: true, MarkdownDescription: "How long the command ran."},
+		"truncated":         Computed.Bool("Whether either stream was cut."),
+		"limit_exceeded":    Computed.String("`memory` or `max_processes` if a command that failed ran into that limit, else null."),
+		"stdout_size_bytes": Computed.Int64("The size of all standard output."),
+		"stdout_sha256":     Computed.String("The SHA-256 of all standard output, in hexadecimal."),
+		"stderr_size_bytes": Computed.Int64("The size of all standard error."),
+		"stderr_sha256":     Computed.String("The SHA-256 of all standard error, in hexadecimal."),
+	}
+}
+
+// EncodeResult converts a result.
+func EncodeResult(r spec.Result) Result {
+	// Parsed as Terraform parses numbers, so that 0.1 reads the same after a trip through state.
+	duration, _, _ := big.ParseFloat(strconv.FormatFloat(r.DurationSeconds, 'f', -1, 64), 10, 512, big.ToNearestEven)
+	return Result{
+		Stdout: types.StringValue(r.Stdout.Text()), Stderr: types.StringValue(r.Stderr.Text()),
+		ExitCode: types.Int64Value(int64(r.ExitCode)), Success: types.BoolValue(r.Success()), TimedOut: types.BoolValue(r.TimedOut),
+		DurationSeconds: types.NumberValue(duration), Truncated: types.BoolValue(r.Truncated()),
+		LimitExceeded:   OptionalString(r.LimitExceeded),
+		StdoutSizeBytes: types.Int64Value(r.Stdout.Size), StdoutSHA256: types.StringValue(r.Stdout.SHA256),
+		StderrSizeBytes: types.Int64Value(r.Stderr.Size), StderrSHA256: types.StringValue(r.Stderr.SHA256),
+	}
+}
+
+type snapshotResult struct {
+	Result
+	Cached types.Bool `tfsdk:"cached"`
+}
+
+func snapshotResultAttributes() Attributes {
+	return ResultAttributes().With(Attributes{"cached": Computed.Bool("Whether the step was reused from an earlier bake.")})
+}
+
+// Version is the attributes of one version of a snapshot.
+type Version struct {
+	Image      types.String `tfsdk:"image"`
+	BaseDigest types.String `tfsdk:"base_digest"`
+	SizeBytes  types.Int64  `tfsdk:"size_bytes"`
+	Spec       types.String `tfsdk:"spec"`
+	Results    types.Map    `tfsdk:"results"`
+}
+
+// VersionAttributes is the schema of Version.
+func VersionAttributes() Attributes {
+	return Attributes{
+		"image":       Computed.String("A reference to the snapshot by digest, for any `image` argument."),
+		"base_digest": Computed.String("The digest that the base image's tag was resolved to."),
+		"size_bytes":  Computed.Int64("The stored size of the image, its base included."),
+		"spec":        Computed.String("The template with the snapshot as its image, for any `template` or `extends` argument."),
+		"results":     Computed.ObjectMap("The result of each step and check, by name.", snapshotResultAttributes()),
+	}
+}
+
+// UnknownVersion is a version that is yet to be baked.
+func UnknownVersion() Version {
+	return Version{
+		Image: types.StringUnknown(), BaseDigest: types.StringUnknown(), SizeBytes: types.Int64Unknown(), Spec: types.StringUnknown(),
+		Results: types.MapUnknown(ObjectType(snapshotResultAttributes())),
+	}
+}
+
+// ReadVersion converts a version's details, and reads its results from the bucket.
+func ReadVersion(ctx context.Context, diags *diag.Diagnostics, from *bucket.Bucket, details bucket.Details) Version {
+	results, err := engine.Results(ctx, from, details)
+	OK(diags, "Could not read the snapshot's results", err)
+	models := map[string]snapshotResult{}
+	for name, result := range results {
+		models[name] = snapshotResult{Result: EncodeResult(result.Result), Cached: types.BoolValue(result.Cached)}
+	}
+	return Version{
+		Image:      types.StringValue(from.Image(details.Manifest.Digest)),
+		BaseDigest: types.StringValue(details.BaseDigest),
+		SizeBytes:  types.Int64Value(details.SizeBytes()),
+		Spec:       types.StringValue(details.Template.Spec()),
+		Results:    ObjectMap(ctx, diags, snapshotResultAttributes(), models),
+	}
+}

@@ -1,0 +1,28 @@
+// Command terraform-provider-sandbox is the Terraform and OpenTofu provider.
+package main
+
+import (
+	"flag"
+	"log"
+
+	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
+	"github.com/hashicorp/terraform-plugin-go/tfprotov6/tf6server"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/provider"
+)
+
+// version is set by the linker.
+var version = "dev"
+
+func main() {
+	debug := flag.Bool("debug", false, "wait for Terraform to attach, for use with a debugger")
+	flag.Parse()
+	var options []tf6server.ServeOpt
+	if *debug {
+		options = append(options, tf6server.WithManagedDebug())
+	}
+	newServer := func() tfprotov6.ProviderServer { return provider.NewServer(version) }
+	if err := tf6server.Serve("registry.terraform.io/sandbox-iac/sandbox", newServer, options...); err != nil {
+		log.Fatal(err)
+	}
+}

@@ -1,0 +1,40 @@
+// Package provider is the provider's own schema, and the list of what it offers.
+package provider
+
+import (
+	"context"
+
+	"github.com/hashicorp/terraform-plugin-framework/datasource"
+	"github.com/hashicorp/terraform-plugin-framework/provider"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/datasources"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+	"github.com/sandbox-iac/terraform-provider-sandbox/resources"
+)
+
+type sandboxProvider struct{ version string }
+
+func (p *sandboxProvider) Metadata(_ context.Context, _ provider.MetadataRequest, resp *provider.MetadataResponse) {
+	resp.TypeName, resp.Version = "sandbox", p.version
+}
+
+func (p *sandboxProvider) Configure(ctx context.Context, req provider.ConfigureRequest, resp *provider.ConfigureResponse) {
+	var model settings
+	if !tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		return
+	}
+	configured, err := engine.New(model.decode(ctx))
+	if tfschema.OK(&resp.Diagnostics, "Invalid provider settings", err) {
+		resp.ResourceData, resp.DataSourceData, resp.EphemeralResourceData, resp.ActionData = configured, configured, configured, configured
+	}
+}
+
+func (p *sandboxProvider) Resources(context.Context) []func() resource.Resource {
+	return resources.All()
+}
+
+func (p *sandboxProvider) DataSources(context.Context) []func() datasource.DataSource {
+	return datasources.All()
+}

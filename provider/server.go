@@ -1,0 +1,37 @@
+package provider
+
+import (
+	"context"
+
+	"github.com/hashicorp/terraform-plugin-framework/providerserver"
+	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+// frameworkServer is all that the framework's server implements, some of it optional in the protocol.
+type frameworkServer interface {
+	tfprotov6.ProviderServer
+	tfprotov6.ActionServer
+	tfprotov6.ListResourceServer
+}
+
+type server struct{ frameworkServer }
+
+// NewServer returns the provider, ready to be served over protocol 6.
+func NewServer(version string) tfprotov6.ProviderServer {
+	return server{providerserver.NewProtocol6(&sandboxProvider{version: version})().(frameworkServer)} //nolint:forcetypeassert // every test goes through here
+}
+
+// PlanResourceChange lets sandbox_snapshot's image be the base as an argument and the
+// snapshot as an attribute. Terraform allows a planned value to differ from the
+// configuration only under the flag that it keeps for providers on the older SDK.
+// Without it, `sandbox_snapshot.x.image` would silently be the base, with no step applied.
+func (s server) PlanResourceChange(ctx context.Context, req *tfprotov6.PlanResourceChangeRequest) (*tfprotov6.PlanResourceChangeResponse, error) {
+	ctx, overridden := tfschema.WatchOverrides(ctx)
+	resp, err := s.frameworkServer.PlanResourceChange(ctx, req)
+	if resp != nil {
+		resp.UnsafeToUseLegacyTypeSystem = *overridden //nolint:staticcheck // see above
+	}
+	return resp, err
+}

@@ -1,0 +1,73 @@
+package provider
+
+import (
+	"context"
+	"strings"
+
+	"github.com/hashicorp/terraform-plugin-framework/provider"
+	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type settings struct {
+	Driver       types.String `tfsdk:"driver"`
+	Bucket       types.String `tfsdk:"bucket"`
+	DataDir      types.String `tfsdk:"data_dir"`
+	Local        types.Object `tfsdk:"local"`
+	RegistryAuth types.Map    `tfsdk:"registry_auth"`
+}
+
+type localSettings struct {
+	Runtime               types.String `tfsdk:"runtime"`
+	AllowUnenforcedLimits types.Bool   `tfsdk:"allow_unenforced_limits"`
+}
+
+type login struct {
+	Username types.String `tfsdk:"username"`
+	Password types.String `tfsdk:"password"`
+}
+
+func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, resp *provider.SchemaResponse) {
+	optional := tfschema.Optional
+	password := tfschema.Required.String("The password or token.")
+	password.Sensitive = true
+	resp.Schema = schema.Schema{
+		MarkdownDescription: "Declares sandbox templates and pre-warmed snapshots, and runs commands in sandboxes.",
+		Attributes: map[string]schema.Attribute{
+			"driver":   optional.String("Where sandboxes run: `" + strings.Join(engine.Drivers, "`, `") + "`. Also `SANDBOX_DRIVER`."),
+			"bucket":   optional.String("The default of every `bucket` argument. Also `SANDBOX_BUCKET`. Default: a directory under `data_dir`."),
+			"data_dir": optional.String("Where the provider keeps its files. Only its `cache` directory is disposable. Also `SANDBOX_DATA_DIR`. Default: under the user's data directory."),
+			"local": optional.Object("Settings of the local driver.", tfschema.Attributes{
+				"runtime":                 optional.String("The name or path of `runc` or `crun`. Also `SANDBOX_RUNTIME`. Default: the first that works."),
+				"allow_unenforced_limits": optional.Bool("Run, with a warning, where CPU, memory and process limits cannot be enforced. Also `SANDBOX_ALLOW_UNENFORCED_LIMITS`. Default `false`."),
+			}),
+			"registry_auth": optional.ObjectMap("Logins by registry host. Other hosts use Docker's configuration and credential helpers.", tfschema.Attributes{
+				"username": tfschema.Required.String("The user name."),
+				"password": password,
+			}),
+		},
+	}
+}
+
+func (s settings) decode(ctx context.Context) engine.Config {
+	var drivers, registries tfschema.Decoder
+	config := engine.Config{
+		Driver: drivers.String(s.Driver), Bucket: s.Bucket.ValueString(), DataDir: s.DataDir.ValueString(),
+		RegistryAuth: map[string]image.Login{},
+	}
+	if local := tfschema.Object[localSettings](ctx, &drivers, s.Local); local != nil {
+		config.Local = engine.LocalConfig{Runtime: drivers.String(local.Runtime), AllowUnenforcedLimits: drivers.BoolPointer(local.AllowUnenforcedLimits)}
+	}
+	registries.Known(s.RegistryAuth)
+	for host, element := range s.RegistryAuth.Elements() {
+		if given := tfschema.Object[login](ctx, &registries, element); given != nil {
+			config.RegistryAuth[host] = image.Login{Username: registries.String(given.Username), Password: registries.String(given.Password)}
+		}
+	}
+	config.Pending = engine.Pending{Driver: drivers.Unknown, Bucket: s.Bucket.IsUnknown(), DataDir: s.DataDir.IsUnknown(), Registries: registries.Unknown}
+	return config
+}

@@ -1,0 +1,97 @@
+package resources
+
+import (
+	"context"
+	"encoding/base64"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+// commandArguments is what the command resource, its ephemeral twin and the exec action take.
+type commandArguments struct {
+	Instance  types.String `tfsdk:"instance"`
+	Template  types.String `tfsdk:"template"`
+	Image     types.String `tfsdk:"image"`
+	Container types.String `tfsdk:"container"`
+	tfschema.Command
+	tfschema.Files
+}
+
+const containerDescription = "The sidecar to use. Default: the main container."
+
+func commandArgumentAttributes() tfschema.Attributes {
+	optional := tfschema.Optional
+	return tfschema.CommandAttributes("1 MiB").With(tfschema.FilesAttributes()).With(tfschema.Attributes{
+		"instance":  optional.String("The `id` of a `sandbox_instance` to run in. Set one of `instance`, `template` and `image`."),
+		"template":  optional.String("The template of a throwaway sandbox. " + tfschema.TemplateDescription),
+		"image":     optional.String("The image of a throwaway sandbox."),
+		"container": optional.String(containerDescription),
+	})
+}
+
+// A decodedCommand is as much of a command as the configuration gives so far.
+type decodedCommand struct {
+	engine.CommandJob
+	// throwaway holds the template, when the command has one and it is known.
+	throwaway  []spec.Template
+	filesKnown bool
+}
+
+// decode validates as well.
+func (m commandArguments) decode(diags *diag.Diagnostics, outputFiles types.List) (decodedCommand, bool) {
+	var d, files tfschema.Decoder
+	d.ExactlyOne(tfschema.Alternative{Name: "instance", Value: m.Instance},
+		tfschema.Alternative{Name: "template", Value: m.Template}, tfschema.Alternative{Name: "image", Value: m.Image})
+	decoded := decodedCommand{CommandJob: engine.CommandJob{
+		Instance: d.Checked("instance", m.Instance, engine.CheckID), Container: d.String(m.Container),
+		Command: m.Command.Decode(&d, ""), Files: m.Files.Decode(&files, ""), OutputFiles: d.Strings("output_files", outputFiles),
+	}}
+	decoded.filesKnown = !files.Unknown
+	d.Problems.Check("", decoded.ValidateParts())
+	if origin := d.Origin(m.Template, m.Image); origin != nil {
+		decoded.Template, decoded.throwaway = *origin, []spec.Template{*origin}
+		d.Problems.Check("", decoded.ValidateUnder(*origin))
+	}
+	files.Report(diags)
+	return decoded, d.Report(diags)
+}
+
+// recordedCommand is a command together with its result.
+type recordedCommand struct {
+	commandArguments
+	OutputFiles types.List `tfsdk:"output_files"`
+	tfschema.Result
+	StdoutBase64  types.String `tfsdk:"stdout_base64"`
+	Outputs       types.Map    `tfsdk:"outputs"`
+	OutputsBase64 types.Map    `tfsdk:"outputs_base64"`
+}
+
+func recordedCommandAttributes() tfschema.Attributes {
+	return commandArgumentAttributes().With(tfschema.ResultAttributes()).With(tfschema.Attributes{
+		"output_files":   tfschema.Optional.Strings("Files to read once the command has ended, each of at most `max_output_bytes`."),
+		"stdout_base64":  tfschema.Computed.String("The exact bytes of standard output that were kept."),
+		"outputs":        tfschema.Computed.StringMap("The text of each of `output_files`, by path."),
+		"outputs_base64": tfschema.Computed.StringMap("The exact bytes of each of `output_files`, by path."),
+	})
+}
+
+func encodeBase64(data []byte) types.String {
+	return types.StringValue(base64.StdEncoding.EncodeToString(data))
+}
+
+// run runs the command and records its result in the model.
+func (m *recordedCommand) run(ctx context.Context, diags *diag.Diagnostics, in *engine.Engine, job engine.CommandJob) bool {
+	result, err := in.RunCommand(ctx, job)
+	if !tfschema.OK(diags, "The command did not succeed", err) {
+		return false
+	}
+	m.Result, m.StdoutBase64 = tfschema.EncodeResult(result.Result), encodeBase64(result.Stdout.Bytes())
+	m.Outputs = tfschema.MapOf(result.Outputs, func(data []byte) types.String { return types.StringValue(spec.Text(data)) })
+	m.OutputsBase64 = tfschema.MapOf(result.Outputs, encodeBase64)
+	return true
+}

@@ -1,0 +1,128 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type snapshot struct{ named }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*snapshot)(nil)
+	_ resource.ResourceWithModifyPlan     = (*snapshot)(nil)
+	_ resource.ResourceWithImportState    = (*snapshot)(nil)
+)
+
+// privateState is the framework's, whose type cannot be named from outside it.
+type privateState interface {
+	GetKey(ctx context.Context, key string) ([]byte, diag.Diagnostics)
+	SetKey(ctx context.Context, key string, value []byte) diag.Diagnostics
+}
+
+const summaryKey = "summary"
+
+// loadSummary gives an empty summary when there is none, which plans a bake.
+func loadSummary(ctx context.Context, private privateState) (summary bake.Summary) {
+	data, _ := private.GetKey(ctx, summaryKey) // fails only for a reserved key
+	_ = json.Unmarshal(data, &summary)
+	return summary
+}
+
+func saveSummary(ctx context.Context, diags *diag.Diagnostics, private privateState, details bucket.Details) {
+	data, err := json.Marshal(bake.Summarize(details))
+	if tfschema.OK(diags, "Could not record the snapshot", err) {
+		diags.Append(private.SetKey(ctx, summaryKey, data)...)
+	}
+}
+
+func (r *snapshot) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model snapshotModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.decode(ctx, &resp.Diagnostics)
+	}
+}
+
+func (r *snapshot) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	r.bake(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bake.Job{Mode: bucket.Create})
+}
+
+func (r *snapshot) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var prior snapshotModel
+	if tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &prior)) {
+		job := bake.Job{Mode: bucket.Replace, Last: loadSummary(ctx, req.Private), LastDigest: prior.Digest.ValueString()}
+		r.bake(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, job)
+	}
+}
+
+func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, private privateState, job bake.Job) {
+	var model snapshotModel
+	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
+		return
+	}
+	written := model
+	if written.Image = types.StringNull(); written.Template.IsNull() {
+		written.Image = model.BaseImage
+	}
+	decoded, _ := written.decode(ctx, diags)
+	job.Entry, job.Recipe = decoded.entry, decoded.recipe
+	name, read := "update", model.Timeouts.Update
+	if job.Mode == bucket.Create {
+		name, read = "create", model.Timeouts.Create
+	}
+	baking, cancel := withTimeout(ctx, diags, name, read)
+	defer cancel()
+	into, ok := r.open(diags, model.Address)
+	if !ok {
+		return
+	}
+	details, err := r.engine.Bake(baking, into, job)
+	if !r.published(diags, "Could not bake snapshot "+model.Name.String(), model.Address, err) {
+		return
+	}
+	// The name has moved, so an interrupt must no longer keep that from reaching state.
+	ctx = context.WithoutCancel(ctx)
+	planned := model.Results
+	model.setPublished(ctx, diags, into, details)
+	if !planned.IsUnknown() {
+		model.Results = planned
+	}
+	saveSummary(ctx, diags, private, details)
+	diags.Append(state.Set(ctx, model)...)
+}
+
+func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model snapshotModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	var found engine.Inspection
+	in, err := r.engine.Bucket(model.Bucket.ValueString())
+	if err == nil {
+		found, err = engine.InspectSnapshot(ctx, in, model.Name.ValueString(), model.Digest.ValueString())
+	}
+	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
+		return
+	}
+	model.Refresh(found.Snapshot.Entry)
+	model.Status = types.StringValue(string(found.Status))
+	// The version differs from the one in state after an import, or when someone has published it again.
+	if found.Status != engine.SnapshotIncomplete && !bake.Summarize(found.Details).Equal(loadSummary(ctx, req.Private)) {
+		model.setPublished(ctx, &resp.Diagnostics, in, found.Details)
+		saveSummary(ctx, &resp.Diagnostics, resp.Private, found.Details)
+	}
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+func (r *snapshot) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindSnapshot)
+}

@@ -1,0 +1,149 @@
+package resources
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/hashicorp/terraform-plugin-framework-timeouts/resource/timeouts"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type snapshotModel struct {
+	tfschema.Entry
+	Template    types.String `tfsdk:"template"`
+	Steps       types.List   `tfsdk:"steps"`
+	Checks      types.List   `tfsdk:"checks"`
+	Env         types.Map    `tfsdk:"env"`
+	Triggers    types.Map    `tfsdk:"triggers"`
+	Platform    types.String `tfsdk:"platform"`
+	Compression types.String `tfsdk:"compression"`
+	tfschema.Limits
+	Timeouts timeouts.Value `tfsdk:"timeouts"`
+
+	tfschema.Version
+	BaseImage types.String `tfsdk:"base_image"`
+	Digest    types.String `tfsdk:"digest"`
+	Status    types.String `tfsdk:"status"`
+	Inputs    types.Map    `tfsdk:"inputs"`
+	StepKeys  types.Map    `tfsdk:"step_keys"`
+}
+
+type stepModel struct {
+	Name     types.String `tfsdk:"name"`
+	Triggers types.Map    `tfsdk:"triggers"`
+	tfschema.Files
+	tfschema.Command
+}
+
+type checkModel struct {
+	Name types.String `tfsdk:"name"`
+	tfschema.Command
+}
+
+func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	optional, computed := tfschema.Optional, tfschema.Computed
+	check := tfschema.CommandAttributes("64 KiB").With(tfschema.Attributes{
+		"name": tfschema.Required.String("The key in `results`."),
+	})
+	step := check.With(tfschema.FilesAttributes()).With(tfschema.Attributes{
+		"triggers": optional.StringMap("Values whose change reruns this step and those after it."),
+	})
+	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).With(tfschema.Attributes{
+		"image": tfschema.Defaulted.String("As an argument, the image to start from. As an attribute, always the finished snapshot, " +
+			"as a reference by digest for any `image` argument."),
+		"template":    optional.String("The template to start from. " + tfschema.TemplateDescription),
+		"steps":       optional.Objects("What to do, in order. Each step runs on a writable root, as root unless it has a `user`, and is cached.", step),
+		"checks":      optional.Objects("Commands that must pass before the name moves. Each runs in a fresh restore, under the whole template, with no network.", check),
+		"env":         optional.StringMap("Variables for every step, which the image keeps."),
+		"triggers":    optional.StringMap("Values whose change resolves the base's tag again and reruns every step."),
+		"platform":    tfschema.Defaulted.String("`linux/amd64` or `linux/arm64`. Default: the driver's at the first bake."),
+		"compression": optional.String("`zstd` (the default) or `gzip`, for the layers that steps add."),
+		"timeouts":    timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
+
+		"base_image": computed.String("The image that the snapshot starts from, as it was written."),
+		"digest":     computed.String("The digest of the snapshot's manifest."),
+		"status":     computed.String("`ready`; or, after a refresh, `moved` or `incomplete`, which the next apply repairs."),
+		"inputs":     computed.StringMap("A hash of each entry of `files`, by `STEP:PATH`, so that a plan names what was edited."),
+		"step_keys":  computed.StringMap("The cache key of each step, so that a plan shows which steps will run."),
+	}).Resource("An image baked from steps, checked, and published under a name in a bucket.")
+}
+
+// A decodedSnapshot is as much of a bake as the configuration gives so far.
+type decodedSnapshot struct {
+	entry  bucket.Entry
+	recipe bake.Recipe
+	// baseKnown covers what pins the base, and recipeKnown all that decides the image and results.
+	baseKnown, recipeKnown bool
+}
+
+// decode validates as well. The model's Image must be the argument, not the attribute.
+func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (decodedSnapshot, bool) {
+	// Labels and limits decide nothing that is baked, so their being unknown does not matter.
+	var d, aside tfschema.Decoder
+	decoded := decodedSnapshot{entry: m.Entry.Decode(&aside)}
+	recipe := &decoded.recipe
+	var err error
+	recipe.Limits, err = m.Limits.Decode(&aside).Apply(spec.Limits{})
+	aside.Problems.Check("", err)
+
+	d.ExactlyOne(tfschema.Alternative{Name: "image", Value: m.Image}, tfschema.Alternative{Name: "template", Value: m.Template})
+	if origin := d.Origin(m.Template, m.Image); origin != nil {
+		recipe.Template = *origin
+	}
+	recipe.Triggers = d.StringMap(m.Triggers)
+	d.Checked("platform", m.Platform, func(text string) (err error) {
+		recipe.Platform, err = image.ParsePlatform(text)
+		return err
+	})
+	decoded.baseKnown = !d.Unknown
+
+	recipe.Env = d.StringMap(m.Env)
+	recipe.Compression = cmp.Or(image.Compression(d.Checked("compression", m.Compression, image.CheckCompression)), image.Zstd)
+	m.decodeCommands(ctx, &d, recipe)
+	if decoded.recipeKnown = !d.Unknown; decoded.recipeKnown && len(d.Problems) == 0 {
+		d.Problems.Check("", recipe.Validate())
+	} else {
+		d.Problems.Check("", recipe.ValidateParts())
+	}
+	aside.Report(diags)
+	return decoded, d.Report(diags)
+}
+
+func (m snapshotModel) decodeCommands(ctx context.Context, d *tfschema.Decoder, recipe *bake.Recipe) {
+	nameOf := func(name types.String, field string) string {
+		if !d.Known(name) {
+			return field // valid, and unlike any other
+		}
+		return name.ValueString()
+	}
+	for i, step := range tfschema.Objects[stepModel](ctx, d, "steps", m.Steps) {
+		field := fmt.Sprintf("steps[%d]", i)
+		recipe.Steps = append(recipe.Steps, bake.Step{
+			Name: nameOf(step.Name, field), Triggers: d.StringMap(step.Triggers),
+			Files: step.Files.Decode(d, field), Command: step.Command.Decode(d, field),
+		})
+	}
+	for i, check := range tfschema.Objects[checkModel](ctx, d, "checks", m.Checks) {
+		field := fmt.Sprintf("checks[%d]", i)
+		recipe.Checks = append(recipe.Checks, bake.Check{Name: nameOf(check.Name, field), Command: check.Decode(d, field)})
+	}
+}
+
+// setPublished fills in every computed attribute from a version in the bucket.
+func (m *snapshotModel) setPublished(ctx context.Context, diags *diag.Diagnostics, in *bucket.Bucket, details bucket.Details) {
+	m.Version = tfschema.ReadVersion(ctx, diags, in, details)
+	m.Digest = types.StringValue(details.Manifest.Digest.String())
+	m.Inputs, m.StepKeys = tfschema.StringMap(details.Inputs), tfschema.StringMap(details.StepKeys)
+	if m.Platform.IsNull() || m.Platform.IsUnknown() {
+		m.Platform = types.StringValue(details.Platform)
+	}
+}

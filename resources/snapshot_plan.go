@@ -1,0 +1,97 @@
+package resources
+
+import (
+	"context"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+// ModifyPlan works out every computed attribute from the configuration, the local files
+// and the state. It resolves no tag, since apply plans again and must agree.
+func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	diags := &resp.Diagnostics
+	var model, prior snapshotModel
+	var last bake.Summary
+	if req.Plan.Raw.IsNull() || !tfschema.Collect(diags, req.Config.Get(ctx, &model)) {
+		return
+	}
+	if !req.State.Raw.IsNull() {
+		diags.Append(req.State.Get(ctx, &prior)...)
+		last = loadSummary(ctx, req.Private)
+	}
+	if !model.Image.IsNull() {
+		tfschema.OverrideArgument(ctx)
+		if model.Image.Equal(prior.Image) { // which is what ignore_changes passes
+			model.Image = prior.BaseImage
+		}
+	}
+	model.Address, model.Platform = r.planAddress(ctx, req, resp), r.planPlatform(model.Platform, prior.Platform)
+	decoded, ok := model.decode(ctx, diags)
+	if !ok {
+		return
+	}
+
+	model.Version, model.Digest = tfschema.UnknownVersion(), types.StringUnknown()
+	model.Inputs, model.StepKeys = types.MapUnknown(types.StringType), types.MapUnknown(types.StringType)
+	model.Status, model.BaseImage = types.StringValue(string(engine.SnapshotReady)), types.StringUnknown()
+	if decoded.baseKnown {
+		model.BaseImage = types.StringValue(decoded.recipe.Template.Image)
+		model.BaseDigest = tfschema.StringOrUnknown(decoded.recipe.PinnedBase(last))
+	}
+	if decoded.recipeKnown {
+		r.planBake(ctx, diags, &model, prior, decoded.recipe, last)
+	}
+	diags.Append(resp.Plan.Set(ctx, model)...)
+}
+
+// planPlatform keeps the first bake's default, so that a plan on another kind of machine changes nothing.
+func (r *snapshot) planPlatform(written, prior types.String) types.String {
+	if !written.IsNull() {
+		return written
+	}
+	if !prior.IsNull() {
+		return prior
+	}
+	platform, err := r.engine.DefaultPlatform()
+	if err != nil {
+		return types.StringUnknown()
+	}
+	return types.StringValue(platform.String())
+}
+
+func (r *snapshot) planBake(ctx context.Context, diags *diag.Diagnostics, model *snapshotModel, prior snapshotModel, recipe bake.Recipe, last bake.Summary) {
+	inputs, err := recipe.ReadInputs(ctx)
+	if !tfschema.OK(diags, "Could not read the snapshot's files", err) {
+		return
+	}
+	tfschema.WarnMissing(diags, inputs.Missing)
+	keys := recipe.Keys(model.BaseDigest.ValueString(), inputs)
+	model.Inputs = tfschema.MapOf(recipe.InputHashes(inputs), tfschema.StringOrUnknown)
+	model.StepKeys = tfschema.MapOf(recipe.StepKeys(keys), tfschema.StringOrUnknown)
+
+	change := recipe.Compare(keys, last)
+	digest, digestErr := v1.NewHash(prior.Digest.ValueString())
+	location, locationErr := bucket.Parse(model.Bucket.ValueString())
+	if digestErr != nil || locationErr != nil || prior.Status.ValueString() == string(engine.SnapshotIncomplete) {
+		change = bake.NewImage
+	}
+	warning, err := r.engine.CheckBakeable(ctx, recipe, change)
+	tfschema.Enforceable(diags, warning, err)
+	if change == bake.NewImage {
+		return
+	}
+	model.Digest, model.SizeBytes = prior.Digest, prior.SizeBytes
+	model.Image = types.StringValue(location.Image(digest))
+	model.Spec = types.StringValue(recipe.Restored(location.Image(digest)).Spec())
+	if change == bake.NoChange {
+		model.Results = prior.Results
+	}
+}

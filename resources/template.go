@@ -1,0 +1,124 @@
+package resources
+
+import (
+	"context"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type template struct{ named }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*template)(nil)
+	_ resource.ResourceWithModifyPlan     = (*template)(nil)
+	_ resource.ResourceWithImportState    = (*template)(nil)
+)
+
+type templateModel struct {
+	tfschema.Entry
+	Extends types.String `tfsdk:"extends"`
+	tfschema.Template
+	Spec types.String `tfsdk:"spec"`
+}
+
+func (r *template) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	resp.Schema = tfschema.EntryAttributes(tfschema.Optional).With(tfschema.TemplateAttributes(tfschema.Optional)).With(tfschema.Attributes{
+		"extends": tfschema.Optional.String("The template to start from. Maps merge, and all else replaces. " + tfschema.TemplateDescription),
+	}).Resource("A description of a sandbox, published in a bucket for this and other stacks.")
+}
+
+// resolve returns nil while any setting is unknown or invalid.
+func (m templateModel) resolve(ctx context.Context, diags *diag.Diagnostics) *bucket.Template {
+	var entry, settings tfschema.Decoder
+	published := bucket.Template{Entry: m.Entry.Decode(&entry)}
+	entry.Checked("name", m.Name, spec.CheckNotBuiltin)
+	patch := m.Patch(ctx, &settings)
+	patch.Extends = settings.StringPointer(m.Extends)
+
+	var err error
+	if settings.Unknown {
+		err = patch.Validate()
+	} else if published.Spec, err = patch.Resolve(); err == nil && len(settings.Problems) == 0 {
+		settings.Problems.Check("extends", engine.CheckImages(published.Spec))
+	}
+	settings.Problems.Check("", err)
+	entry.Report(diags)
+	if !settings.Report(diags) || settings.Unknown {
+		return nil
+	}
+	return &published
+}
+
+func (r *template) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model templateModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.resolve(ctx, &resp.Diagnostics)
+	}
+}
+
+func (r *template) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	var model templateModel
+	if req.Plan.Raw.IsNull() || !tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) {
+		return
+	}
+	model.Address, model.Spec = r.planAddress(ctx, req, resp), types.StringUnknown()
+	if published := model.resolve(ctx, &resp.Diagnostics); published != nil {
+		model.Spec = types.StringValue(published.Spec.Spec())
+	}
+	resp.Diagnostics.Append(resp.Plan.Set(ctx, model)...)
+}
+
+func (r *template) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Create)
+}
+
+func (r *template) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Replace)
+}
+
+func (r *template) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, mode bucket.WriteMode) {
+	var model templateModel
+	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
+		return
+	}
+	published := model.resolve(ctx, diags)
+	into, ok := r.open(diags, model.Address)
+	if ok && r.published(diags, "Could not publish the template", model.Address, into.PutTemplate(ctx, *published, mode)) {
+		diags.Append(state.Set(ctx, model)...)
+	}
+}
+
+func (r *template) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model templateModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	var found bucket.Template
+	from, err := r.engine.Bucket(model.Bucket.ValueString())
+	if err == nil {
+		found, err = from.Template(ctx, model.Name.ValueString())
+	}
+	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
+		return
+	}
+	model.Refresh(found.Entry)
+	if model.Spec.IsNull() { // it is being imported
+		model.Template = tfschema.EncodeTemplate(ctx, &resp.Diagnostics, found.Spec).AsWritten(ctx)
+	}
+	if known, err := spec.ParseTemplate(model.Spec.ValueString()); err != nil || !from.SameTemplate(known, found.Spec) {
+		model.Spec = types.StringValue(found.Spec.Spec())
+	}
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+func (r *template) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindTemplate)
+}

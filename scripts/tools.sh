@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Installs what `make demo`, `make test` or `make lint` lacks. Debian's packages go on the
+# system where root or sudo allows, and everything else goes under .tools.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+TOOLS=$PWD/.tools
+PATH=$TOOLS/bin:$PATH:/usr/sbin
+mkdir -p "$TOOLS/bin"
+
+have() { type -P "$1" >/dev/null; }
+warn() { echo "tools: $*" >&2; }
+
+# from_debian PROGRAM:PACKAGE...
+from_debian() {
+  local pair missing=() sudo=()
+  for pair; do
+    case $pair in
+    busybox:*) have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
+    /*) [ -e "${pair%%:*}" ] ;;
+    *) have "${pair%%:*}" ;;
+    esac || missing+=("${pair#*:}")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  have apt-get || { warn "there is no apt here; install your system's equivalents of: ${missing[*]}"; return 0; }
+  warn "installing ${missing[*]}"
+  if [ "$(id -u)" != 0 ]; then
+    if ! have sudo || ! { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }; then
+      unpack_debian "${missing[@]}"
+      return
+    fi
+    sudo=(sudo)
+  fi
+  local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update || warn "some package lists could not be updated"
+  "${apt[@]}" install -y --no-remove --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Without root, most of these programs work when they are merely unpacked.
+unpack_debian() {
+  local package dir=$TOOLS/debs
+  mkdir -p "$dir/lists/partial"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$dir/lists" -o Dir::Cache=/dev/null)
+  "${apt[@]}" update || warn "some package lists could not be updated"
+  for package; do
+    if [ "$package" = uidmap ]; then
+      warn "uidmap must be installed by root: sudo apt install uidmap"
+      continue
+    fi
+    (cd "$dir" && "${apt[@]}" download "$package" && dpkg-deb -x "$package"_*.deb root && rm "$package"_*.deb)
+  done
+  [ ! -d "$dir/root" ] || find "$dir/root" -path '*bin/*' -type f -exec ln -sf {} "$TOOLS/bin/" \;
+}
+
+# from_conda PROGRAM PACKAGE=VERSION
+from_conda() {
+  local conda
+  ! have "$1" || return 0
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  [ -n "$conda" ] || { warn "$1 is missing; install it, or install micromamba and this script will"; return 0; }
+  warn "installing $2"
+  rm -rf "$TOOLS/conda/$1"
+  "$conda" create -y -q -p "$TOOLS/conda/$1" --override-channels -c conda-forge "$2" >/dev/null
+  ln -sf "$TOOLS/conda/$1/bin/$1" "$TOOLS/bin/"
+}
+
+terraform() { from_conda terraform terraform=1.15.5; }
+tofu() { from_conda tofu opentofu=1.11.5; }
+
+runtime() {
+  [ "$(uname -s)" = Linux ] || return 0
+  have crun || from_debian runc:runc
+  have crun || from_conda runc runc=1.4.1
+  [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
+}
+
+debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
+
+case ${1-} in
+demo)
+  runtime
+  ! have apt-get || debian_base
+  case ${TF-} in
+  tofu) tofu ;;
+  terraform) terraform ;;
+  *) have tofu || terraform ;;
+  esac
+  ;;
+test)
+  runtime
+  debian_base
+  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git
+  terraform
+  tofu
+  ;;
+lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
+*)
+  echo "usage: $0 demo|test|lint" >&2
+  exit 2
+  ;;
+esac
