@@ -3,6 +3,7 @@ VERSION ?= 0.1.0
 PLUGIN_DIR ?= $(HOME)/.terraform.d/plugins
 
 NAME := terraform-provider-sandbox
+BIN ?= bin
 AGENT := internal/agent/program/bin
 PLATFORM = $(shell go env GOOS)_$(shell go env GOARCH)
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
@@ -13,21 +14,23 @@ export CGO_ENABLED := 0
 .PHONY: build agent install demo test lint cross fmt clean
 
 build: agent
-	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$(NAME) .
+	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
 
-agent:
+agent: $(AGENT)/identity
+
+$(AGENT)/identity: go.mod $(shell find internal/agent internal/egress internal/layer internal/scratch -name '*.go' 2>/dev/null)
 	@mkdir -p $(AGENT)
 	@for arch in amd64 arm64; do \
 		GOOS=linux GOARCH=$$arch go build -trimpath -buildvcs=false -ldflags '-s -w' \
 			-o $(AGENT)/sandbox-agent-$$arch ./internal/agent/cmd/sandbox-agent && \
-		gzip -nc $(AGENT)/sandbox-agent-$$arch >$(AGENT)/sandbox-agent-$$arch.gz || exit; \
+		gzip -nf $(AGENT)/sandbox-agent-$$arch || exit; \
 	done
-	@cat $(AGENT)/*.gz | cksum >$(AGENT)/identity
+	@cat $(AGENT)/*.gz | cksum >$@
 
 install: build
 	@for host in registry.terraform.io registry.opentofu.org; do \
 		dir="$(PLUGIN_DIR)/$$host/sandbox-iac/sandbox/$(VERSION)/$(PLATFORM)" && mkdir -p "$$dir" && \
-		install -m 755 bin/$(NAME) "$$dir/$(NAME)_v$(VERSION)" && echo "installed in $$dir" || exit; \
+		install -m 755 "$(BIN)/$(NAME)" "$$dir/$(NAME)_v$(VERSION)" && echo "installed in $$dir" || exit; \
 	done
 
 demo:

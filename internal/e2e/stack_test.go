@@ -1,0 +1,193 @@
+//go:build linux
+
+// Package e2e_test drives the built provider with a real Terraform.
+package e2e_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+// pluginDir holds the provider and sandboxctl, as `make build` makes them.
+func pluginDir(t testing.TB) string {
+	t.Helper()
+	return Shared(t, "plugin", func(dir string) { Run(t, "make", "-C", Root(), "build", "BIN="+dir) })
+}
+
+// A stack is a working directory, with a data_dir that other stacks may share.
+type stack struct {
+	*testing.T
+	dir, dataDir string
+	// cli is "terraform" or "tofu".
+	cli string
+	env []string
+	// prefix goes before every command line, to change user or namespace.
+	prefix []string
+}
+
+// newStack marks the test as parallel. In config, var.base is the BusyBox image.
+func newStack(t *testing.T, config string) *stack {
+	t.Helper()
+	t.Parallel()
+	return (&stack{T: t, dataDir: OpenDir(t), cli: "terraform"}).another(config)
+}
+
+// another makes a second stack on the same machine.
+func (s *stack) another(config string) *stack {
+	s.Helper()
+	Program(s, "runc")
+	next := *s
+	next.dir, next.env = OpenDir(s), slices.Clone(s.env)
+	next.write("terraformrc", fmt.Sprintf("provider_installation {\n  dev_overrides { \"sandbox-iac/sandbox\" = %q }\n}\n", pluginDir(s)))
+	next.write("setup.tf", fmt.Sprintf(`
+terraform {
+  required_providers { sandbox = { source = "sandbox-iac/sandbox" } }
+}
+variable "base" { default = %q }
+`, Busybox(s)))
+	next.configure(config)
+	return &next
+}
+
+// asOrdinaryUser makes the stack run as a user with subordinate IDs and no cgroup.
+func (s *stack) asOrdinaryUser() *stack {
+	s.prefix = AsOrdinaryUser(s, true)
+	s.env = append(s.env, "SANDBOX_ALLOW_UNENFORCED_LIMITS=true", "XDG_RUNTIME_DIR=")
+	return s
+}
+
+func (s *stack) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *stack) write(name, content string) {
+	s.Helper()
+	WriteFile(s, s.path(name), content)
+}
+
+func (s *stack) read(name string) string {
+	s.Helper()
+	content, err := os.ReadFile(s.path(name))
+	Must(s, err)
+	return string(content)
+}
+
+func (s *stack) configure(config string) { s.write("main.tf", config) }
+
+// edit replaces text that main.tf must have.
+func (s *stack) edit(old, replacement string) {
+	s.Helper()
+	config := s.read("main.tf")
+	if !strings.Contains(config, old) {
+		s.Fatalf("main.tf has no %q", old)
+	}
+	s.configure(strings.ReplaceAll(config, old, replacement))
+}
+
+// program prepares any command in the stack's directory and environment.
+func (s *stack) program(path string, args ...string) *exec.Cmd {
+	line := slices.Concat(s.prefix, []string{path}, args)
+	command := exec.Command(line[0], line[1:]...)
+	command.Dir = s.dir
+	command.Env = slices.Concat(os.Environ(), []string{
+		"HOME=" + s.dir, "SANDBOX_DATA_DIR=" + s.dataDir, "TF_CLI_CONFIG_FILE=" + s.path("terraformrc"),
+		"TF_IN_AUTOMATION=1", "TF_INPUT=0", "TF_CLI_ARGS=-no-color",
+	}, s.env)
+	return command
+}
+
+// command prepares a run of Terraform, from a copy that any user can reach.
+func (s *stack) command(args ...string) *exec.Cmd {
+	s.Helper()
+	installed := Program(s, s.cli)
+	return s.program(Shared(s, s.cli, func(path string) { Run(s, "install", "-m", "755", installed, path) }), args...)
+}
+
+// finish returns all that a command printed, and its exit code.
+func (s *stack) finish(command *exec.Cmd) (string, int) {
+	s.Helper()
+	output, err := command.CombinedOutput()
+	if exit := new(exec.ExitError); err != nil && !errors.As(err, &exit) {
+		s.Fatal(err)
+	}
+	return string(output), command.ProcessState.ExitCode()
+}
+
+func (s *stack) expect(code int, command *exec.Cmd, parts ...string) string {
+	s.Helper()
+	output, got := s.finish(command)
+	if got != code {
+		s.Fatalf("%q exited with %d, want %d:\n%s", command.Args[len(s.prefix)+1:], got, code, output)
+	}
+	Contains(s, output, parts...)
+	return output
+}
+
+// Each of these checks that what was printed has every part, and returns it.
+
+func (s *stack) apply(parts ...string) string {
+	s.Helper()
+	return s.expect(0, s.command("apply", "-auto-approve"), parts...)
+}
+
+func (s *stack) applyFails(parts ...string) string {
+	s.Helper()
+	return s.expect(1, s.command("apply", "-auto-approve"), parts...)
+}
+
+func (s *stack) planChanges(parts ...string) string {
+	s.Helper()
+	return s.expect(2, s.command("plan", "-detailed-exitcode"), parts...)
+}
+
+func (s *stack) planFails(parts ...string) string {
+	s.Helper()
+	return s.expect(1, s.command("plan"), parts...)
+}
+
+func (s *stack) planEmpty() {
+	s.Helper()
+	s.expect(0, s.command("plan", "-detailed-exitcode"))
+}
+
+// destroy also checks that the data_dir has no sandbox left.
+func (s *stack) destroy() {
+	s.Helper()
+	s.expect(0, s.command("destroy", "-auto-approve"))
+	Equal(s, "sandboxes left", fmt.Sprint(s.sandboxes()), "[]")
+}
+
+// sandboxes lists the names of what the data_dir holds for sandboxes, lock files included.
+func (s *stack) sandboxes() (names []string) {
+	entries, _ := os.ReadDir(filepath.Join(s.dataDir, "sandboxes")) // none yet is none
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// output returns an output from the state file: a string as it is, and anything else as compact JSON.
+func (s *stack) output(name string) string {
+	s.Helper()
+	var state struct {
+		Outputs map[string]struct{ Value json.RawMessage }
+	}
+	Must(s, json.Unmarshal([]byte(s.read("terraform.tfstate")), &state))
+	value := state.Outputs[name].Value
+	var text string
+	if json.Unmarshal(value, &text) == nil {
+		return text
+	}
+	compact, err := json.Marshal(value)
+	Must(s, err)
+	return string(compact)
+}
