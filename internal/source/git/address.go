@@ -1,0 +1,88 @@
+package git
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// An address is a parsed repository URL. A local path has the scheme "file".
+type address struct{ scheme, user, host, port, path string }
+
+const exampleURL = "https://example.com/acme/app.git"
+
+// No error about an address quotes it: a malformed one may hold a credential too.
+var (
+	errCredentialInURL = errors.New("the URL holds a credential, which would be kept in the state and in the sandbox; remove it, and give it as token_wo (token_secret in a snapshot's step)")
+	errMalformedURL    = fmt.Errorf(`this is not a repository's address; write it as %q, "git@example.com:acme/app.git" or a local path`, exampleURL)
+)
+
+var (
+	scpLike     = regexp.MustCompile(`^(?:([^@/:]+)@)?(\[[0-9a-fA-F:.]+\]|[^@/\\:\[\]]+):(.*)$`)
+	scpPassword = regexp.MustCompile(`^[^@/:]+:[^/]*@`)
+	driveLetter = regexp.MustCompile(`^/?[A-Za-z]:[/\\]`)
+	// Forges take a token in place of the user name.
+	tokenLike = regexp.MustCompile(`^(gh[pousr]_|github_pat_|gl[a-z]{2,4}-[\w.-]{20}|ATBB|ATCTT|ATATT)|[A-Za-z0-9]{32}`)
+)
+
+func parseAddress(raw string) (address, error) {
+	switch {
+	case strings.ContainsFunc(raw, unicode.IsControl), strings.TrimSpace(raw) != raw, strings.HasPrefix(raw, "-"):
+		return address{}, errMalformedURL
+	case strings.Contains(raw, "://"):
+		return parseURL(raw)
+	case driveLetter.MatchString(raw):
+		return address{scheme: "file", path: raw}, nil
+	case scpPassword.MatchString(raw):
+		return address{}, errCredentialInURL
+	}
+	parts := scpLike.FindStringSubmatch(raw)
+	if parts == nil {
+		return address{scheme: "file", path: raw}, nil
+	}
+	if parts[3] == "" || strings.ContainsAny(parts[3][:1], ":-") {
+		return address{}, errMalformedURL
+	}
+	return address{scheme: "ssh", user: parts[1], host: strings.Trim(parts[2], "[]"), path: parts[3]}, nil
+}
+
+func parseURL(raw string) (address, error) {
+	u, err := url.Parse(raw)
+	if err != nil {
+		if strings.Contains(raw, "@") {
+			return address{}, fmt.Errorf("%w, with no credential in it", errMalformedURL)
+		}
+		return address{}, errMalformedURL
+	}
+	a := address{scheme: u.Scheme, user: u.User.Username(), host: u.Hostname(), port: u.Port(), path: u.Path}
+	if holdsCredential(u) {
+		return address{}, errCredentialInURL
+	}
+	if strings.ContainsAny(raw, "?#") {
+		return address{}, errors.New(`the URL has a "?" or "#" part; remove it, and give a branch as ref and a credential as token_wo`)
+	}
+	switch a.scheme {
+	case "file":
+		if driveLetter.MatchString(a.path) {
+			a.path = strings.TrimPrefix(a.path, "/")
+		}
+		if a.path == "" || (a.host != "" && a.host != "localhost") {
+			return address{}, errors.New(`a file URL needs an absolute path; write it as "file:///srv/app.git"`)
+		}
+	case "http", "https", "ssh":
+		if a.host == "" || (a.scheme == "ssh" && a.path == "") {
+			return address{}, errMalformedURL
+		}
+	default:
+		return address{}, errors.New("the URL's scheme is not supported; use https://, ssh://, http:// or file://")
+	}
+	return a, nil
+}
+
+func holdsCredential(u *url.URL) bool {
+	_, hasPassword := u.User.Password()
+	return hasPassword || (u.Scheme != "ssh" && tokenLike.MatchString(u.User.Username()))
+}

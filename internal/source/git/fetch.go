@@ -1,0 +1,132 @@
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
+)
+
+// A Repository is a fetched commit, ready to be written. It is not safe for concurrent use.
+type Repository struct {
+	checkout  Checkout
+	dir       string
+	refs      *packp.AdvRefs
+	target    target
+	store     *store
+	entries   []treeEntry
+	omissions []string
+}
+
+// Fetch downloads the checkout's ref, or else pinnedCommit wherever the ref is now, into
+// a directory of its own under tempDir. It refuses a tree that is unsafe to unpack.
+func Fetch(ctx context.Context, tempDir string, checkout Checkout, creds Credentials, pinnedCommit string) (*Repository, error) {
+	a, err := checkout.address()
+	if err != nil {
+		return nil, err
+	}
+	if pinnedCommit != "" && !fullHash.MatchString(pinnedCommit) {
+		return nil, fmt.Errorf("the pinned commit %q is not a hash of 40 digits", pinnedCommit)
+	}
+	r := &Repository{checkout: checkout}
+	if r.dir, err = os.MkdirTemp(tempDir, "git-"); err != nil {
+		return nil, err
+	}
+	if err = r.download(ctx, a, creds, pinnedCommit); err == nil {
+		r.entries, r.omissions, err = listTree(ctx, r.store, r.target.commit, checkout.Path)
+	}
+	if err != nil {
+		return nil, errors.Join(creds.explain(ctx, checkout, a, err), r.Close())
+	}
+	return r, nil
+}
+
+// Commit returns the hash of the commit that is checked out.
+func (r *Repository) Commit() string { return r.target.commit.String() }
+
+// Omissions describes each submodule, which arrives as an empty directory, and each
+// Git LFS file, which arrives as its pointer.
+func (r *Repository) Omissions() []string { return slices.Clone(r.omissions) }
+
+// Close removes the download.
+func (r *Repository) Close() error {
+	if r.store != nil {
+		r.store.close()
+	}
+	return os.RemoveAll(r.dir)
+}
+
+func (r *Repository) download(ctx context.Context, a address, creds Credentials, pinnedCommit string) error {
+	server, refs, err := connect(ctx, a, creds)
+	if err != nil {
+		return err
+	}
+	defer server.close()
+	r.refs = refs
+	if r.target, err = findTarget(refs, r.checkout.Ref); err != nil && pinnedCommit == "" {
+		return err
+	}
+	want, depth := r.target.tip, r.checkout.Depth
+	if pinned := plumbing.NewHash(pinnedCommit); pinnedCommit != "" && pinned != r.target.commit {
+		want, r.target.commit = pinned, pinned
+	}
+	offered := isTip(refs, want)
+	byHash := refs.Capabilities.Supports(capability.AllowReachableSHA1InWant) || refs.Capabilities.Supports(capability.AllowTipSHA1InWant)
+	if (!offered && !byHash) || (depth > 0 && !refs.Capabilities.Supports(capability.Shallow)) {
+		return r.downloadEverything(ctx, server)
+	}
+	r.store, err = newStore(ctx, r.dir, func(w io.Writer) ([]plumbing.Hash, error) {
+		return server.pack(ctx, refs, []plumbing.Hash{want}, depth, w)
+	})
+	if err == nil || offered || a.scheme == "file" || errors.Is(err, errTooLarge) {
+		return err
+	}
+	// A server that takes some hashes may refuse this one, which ends the conversation.
+	again, refs, err := connect(ctx, a, creds)
+	if err != nil {
+		return err
+	}
+	defer again.close()
+	r.refs = refs
+	return r.downloadEverything(ctx, again)
+}
+
+func isTip(refs *packp.AdvRefs, hash plumbing.Hash) bool {
+	for _, tip := range refs.References {
+		if tip == hash {
+			return true
+		}
+	}
+	return refs.Head != nil && *refs.Head == hash
+}
+
+// downloadEverything fetches all branches and tags, and keeps only what was asked for.
+func (r *Repository) downloadEverything(ctx context.Context, server remote) error {
+	var wants []plumbing.Hash
+	for name, tip := range r.refs.References {
+		if strings.HasPrefix(name, branchPrefix) || strings.HasPrefix(name, tagPrefix) || tip == r.target.tip {
+			wants = append(wants, tip)
+		}
+	}
+	if len(wants) == 0 {
+		return errEmpty
+	}
+	everything, err := newStore(ctx, r.dir, func(w io.Writer) ([]plumbing.Hash, error) {
+		return server.pack(ctx, r.refs, wants, 0, w)
+	})
+	if err != nil {
+		return err
+	}
+	defer everything.close()
+	r.store, err = newStore(ctx, r.dir, func(w io.Writer) ([]plumbing.Hash, error) {
+		return writeHistory(ctx, everything.objects, r.refs, []plumbing.Hash{r.target.commit}, r.checkout.Depth, w)
+	})
+	return err
+}

@@ -1,0 +1,126 @@
+package git
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/filemode"
+	"github.com/go-git/go-git/v5/plumbing/format/index"
+	"github.com/go-git/go-git/v5/plumbing/format/objfile"
+)
+
+func (r *Repository) writeGitDirectory(archive tarWriter) error {
+	files, err := r.gitFiles()
+	if err != nil {
+		return err
+	}
+	directories := map[string]bool{}
+	for _, name := range append(slices.Collect(maps.Keys(files)), r.store.pack, branchPrefix, tagPrefix, "hooks/", "info/") {
+		for dir := path.Dir(".git/" + name); dir != "."; dir = path.Dir(dir) {
+			directories[dir] = true
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(directories)) {
+		if err := archive.directory(dir); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{r.store.pack + ".pack", r.store.pack + ".idx"} {
+		if err := archive.localFile(".git/"+name, r.store.path(name)); err != nil {
+			return err
+		}
+	}
+	// Backwards puts HEAD last, so that an interrupted upload does not pass for a checkout.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
+		if err := archive.file(".git/"+name, 0o644, int64(len(files[name])), bytes.NewReader(files[name])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// gitFiles returns what is in .git, other than the pack.
+func (r *Repository) gitFiles() (map[string][]byte, error) {
+	commit := []byte(r.Commit() + "\n")
+	branch := cmp.Or(r.checkout.Branch, r.target.branch)
+	staged, indexErr := r.indexFile()
+	loose, looseErr := r.looseCommit()
+	files := map[string][]byte{
+		"HEAD":        commit,
+		"config":      r.checkout.configText(branch),
+		"index":       staged,
+		"packed-refs": r.packedTags(),
+		// A loose copy spares Inspect the pack.
+		loosePath(r.target.commit): loose,
+	}
+	if branch != "" {
+		files["HEAD"] = []byte("ref: " + branchPrefix + branch + "\n")
+		files[branchPrefix+branch] = commit
+	}
+	if r.target.branch != "" {
+		tracking := "refs/remotes/" + origin + "/"
+		files[tracking+r.target.branch] = commit
+		if r.target.branch == defaultBranch(r.refs) {
+			files[tracking+"HEAD"] = []byte("ref: " + tracking + r.target.branch + "\n")
+		}
+	}
+	// The server's own history may be cut short too.
+	shallow := slices.Concat(r.store.shallow, r.refs.Shallows)
+	plumbing.HashesSort(shallow)
+	for _, hash := range slices.Compact(shallow) {
+		if r.store.has(hash) {
+			files["shallow"] = fmt.Appendln(files["shallow"], hash)
+		}
+	}
+	return files, errors.Join(indexErr, looseErr)
+}
+
+func loosePath(hash plumbing.Hash) string {
+	return "objects/" + hash.String()[:2] + "/" + hash.String()[2:]
+}
+
+// packedTags lists the tags that point into the fetched history, as a clone has them.
+func (r *Repository) packedTags() []byte {
+	text := []byte("# pack-refs with: sorted \n")
+	for _, name := range slices.Sorted(maps.Keys(r.refs.References)) {
+		if hash := r.refs.References[name]; strings.HasPrefix(name, tagPrefix) && isRefName(name) && r.store.has(hash) {
+			text = fmt.Appendln(text, hash, name)
+		}
+	}
+	return text
+}
+
+// indexFile has no times or inodes, so git compares the content once and fills them in.
+func (r *Repository) indexFile() ([]byte, error) {
+	staged := index.Index{Version: 2}
+	for _, entry := range r.entries {
+		if entry.mode != filemode.Dir {
+			staged.Entries = append(staged.Entries, &index.Entry{Name: entry.name, Mode: entry.mode, Hash: entry.hash, Size: uint32(entry.size)})
+		}
+	}
+	var file bytes.Buffer
+	err := index.NewEncoder(&file).Encode(&staged)
+	return file.Bytes(), err
+}
+
+func (r *Repository) looseCommit() ([]byte, error) {
+	content, err := r.store.read(r.target.commit)
+	if err != nil {
+		return nil, err
+	}
+	var file bytes.Buffer
+	object := objfile.NewWriter(&file)
+	if err := object.WriteHeader(plumbing.CommitObject, int64(len(content))); err != nil {
+		return nil, err
+	}
+	_, err = object.Write(content)
+	err = errors.Join(err, object.Close())
+	return file.Bytes(), err
+}

@@ -1,0 +1,178 @@
+package git
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
+)
+
+// A Sandbox gives the files of a sandbox, as agent.Client does. None of it is trusted.
+type Sandbox interface {
+	Read(ctx context.Context, path string, w io.Writer) error
+	Archive(ctx context.Context, dir string, w io.Writer) error
+}
+
+// Status is the state of a checkout in a sandbox.
+type Status struct {
+	// Commit is HEAD's hash. It is empty on a branch that has no commit yet.
+	Commit string
+	// Dirty means that something is modified, deleted, staged, or untracked and not
+	// ignored. Content is compared byte for byte, without the conversions of
+	// .gitattributes, and submodules are not entered.
+	Dirty bool
+}
+
+const (
+	maxArchiveBytes = 64 << 30
+	maxSmallFile    = 1 << 20
+)
+
+// Inspect finds the state of the checkout at dir, without running anything in the
+// sandbox. The error is fs.ErrNotExist only if there is no checkout. At most one pack
+// and its index are kept under tempDir, and only until it returns.
+func Inspect(ctx context.Context, sandbox Sandbox, dir, tempDir string) (Status, error) {
+	i := inspection{sandbox: sandbox, dir: dir, tempDir: tempDir}
+	head, err := i.read(ctx, "HEAD", maxSmallFile)
+	if err != nil {
+		return Status{}, fmt.Errorf("reading the checkout at %s: %w", dir, err)
+	}
+	status, err := i.status(ctx, string(head))
+	if errors.Is(err, fs.ErrNotExist) {
+		// A file that vanished meanwhile must not pass for a missing checkout.
+		err = errors.New(err.Error() + "; it changed while it was read, so try again")
+	}
+	if err != nil {
+		return status, fmt.Errorf("reading the checkout at %s: %w", dir, err)
+	}
+	return status, nil
+}
+
+type inspection struct {
+	sandbox      Sandbox
+	dir, tempDir string
+}
+
+func (i inspection) status(ctx context.Context, head string) (status Status, err error) {
+	commit, err := i.resolve(ctx, head)
+	if err != nil {
+		return status, err
+	}
+	committed := hashTree(nil, 0)
+	if !commit.IsZero() {
+		status.Commit = commit.String()
+		if committed, err = i.treeOf(ctx, commit); err != nil {
+			return status, err
+		}
+	}
+	file, err := i.readOptional(ctx, "index", maxNameBytes)
+	if err != nil {
+		return status, err
+	}
+	staged, err := parseIndex(file)
+	if err != nil {
+		return status, err
+	}
+	if status.Dirty = differsFromTree(staged, committed); !status.Dirty {
+		status.Dirty, err = i.workTreeDiffers(ctx, staged)
+	}
+	return status, err
+}
+
+// resolve follows the content of a ref to a commit, which is zero on an unborn branch.
+func (i inspection) resolve(ctx context.Context, content string) (plumbing.Hash, error) {
+	const maxIndirections = 5
+	for range maxIndirections {
+		content = strings.TrimSpace(content)
+		if fullHash.MatchString(content) {
+			return plumbing.NewHash(content), nil
+		}
+		name, symbolic := strings.CutPrefix(content, "ref: ")
+		if !symbolic || !strings.HasPrefix(name, "refs/") || !isRefName(name) {
+			break
+		}
+		loose, err := i.read(ctx, name, maxSmallFile)
+		if errors.Is(err, fs.ErrNotExist) {
+			return i.packedRef(ctx, name)
+		} else if err != nil {
+			return plumbing.ZeroHash, err
+		}
+		content = string(loose)
+	}
+	return plumbing.ZeroHash, damaged("HEAD")
+}
+
+func (i inspection) packedRef(ctx context.Context, name string) (plumbing.Hash, error) {
+	packed, err := i.readOptional(ctx, "packed-refs", maxMetadataBytes)
+	for line := range strings.Lines(string(packed)) {
+		if hash, ref, _ := strings.Cut(strings.TrimSpace(line), " "); ref == name && fullHash.MatchString(hash) {
+			return plumbing.NewHash(hash), err
+		}
+	}
+	return plumbing.ZeroHash, err
+}
+
+func damaged(what string) error {
+	return fmt.Errorf("its %s is damaged; repair it with git, or replace the checkout", what)
+}
+
+// read returns a file of .git.
+func (i inspection) read(ctx context.Context, name string, limit int64) ([]byte, error) {
+	var content bytes.Buffer
+	err := i.sandbox.Read(ctx, path.Join(i.dir, ".git", name), &cappedWriter{ctx, &content, limit, overLimit(".git/"+name, limit>>20, "MiB")})
+	return content.Bytes(), err
+}
+
+func (i inspection) readOptional(ctx context.Context, name string, limit int64) ([]byte, error) {
+	content, err := i.read(ctx, name, limit)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return content, err
+}
+
+func overLimit(what string, limit int64, unit string) error {
+	return fmt.Errorf("%s is over the limit of %d %s; make it smaller", what, limit, unit)
+}
+
+// walk visits the entries of a directory of the checkout, until visit is done.
+func (i inspection) walk(ctx context.Context, dir string, visit func(*tar.Header, io.Reader) (done bool, err error)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		defer close(sent)
+		err := i.sandbox.Archive(ctx, path.Join(i.dir, dir), &cappedWriter{ctx, w, maxArchiveBytes, overLimit("the directory", maxArchiveBytes>>30, "GiB")})
+		w.CloseWithError(err)
+	}()
+	defer func() {
+		cancel()
+		_ = r.Close()
+		<-sent
+	}()
+	archive := tar.NewReader(r)
+	// A sparse file is larger than the stream that carries it, so sizes are counted too.
+	for left := int64(maxArchiveBytes); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			_, err = io.Copy(io.Discard, r) // reaches the sender's verdict
+			return err
+		} else if err != nil {
+			return err
+		}
+		if left -= max(header.Size, 0); left < 0 {
+			return overLimit("the directory", maxArchiveBytes>>30, "GiB")
+		}
+		header.Name = path.Clean(header.Name)
+		if done, err := visit(header, archive); done || err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,54 @@
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// The limits on a repository.
+const (
+	// MaxPackBytes bounds the download.
+	MaxPackBytes = 4 << 30
+	// MaxTreeBytes bounds the files of the work tree together.
+	MaxTreeBytes = 8 << 30
+	// MaxFiles bounds the files and directories of the work tree.
+	MaxFiles = 1_000_000
+	// MaxObjects bounds the commits, trees and file versions of the history.
+	MaxObjects = 5_000_000
+)
+
+const (
+	// A delta is applied in memory. Git makes none for a file above this size.
+	maxDeltaBytes = 512 << 20
+	// maxMetadataBytes bounds a commit, tree or tag, and a list of refs.
+	maxMetadataBytes = 128 << 20
+	// maxNameBytes bounds the paths of a work tree together.
+	maxNameBytes = 256 << 20
+	maxPathBytes = 4095
+)
+
+var errTooLarge = errors.New("the repository is too large")
+
+func tooLarge(what string, limit int64, unit string) error {
+	return fmt.Errorf("%w: %s is over the limit of %d %s; fetch less with depth, or run git itself in the sandbox", errTooLarge, what, limit, unit)
+}
+
+// A cappedWriter fails once it has been given too much, or its context has ended.
+type cappedWriter struct {
+	ctx     context.Context
+	w       io.Writer
+	left    int64
+	tooMuch error
+}
+
+func (c *cappedWriter) Write(data []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, context.Cause(c.ctx)
+	}
+	if c.left -= int64(len(data)); c.left < 0 {
+		return 0, c.tooMuch
+	}
+	return c.w.Write(data)
+}

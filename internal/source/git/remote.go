@@ -1,0 +1,62 @@
+package git
+
+import (
+	"context"
+	"io"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp/sideband"
+)
+
+// A remote is one conversation with a repository: refs first, and then at most one pack.
+type remote interface {
+	refs(ctx context.Context) (*packp.AdvRefs, error)
+	// pack writes what wants need, and returns the commits whose parents it left out.
+	pack(ctx context.Context, refs *packp.AdvRefs, wants []plumbing.Hash, depth int, w io.Writer) ([]plumbing.Hash, error)
+	close()
+}
+
+// connect starts a conversation, which the caller must close.
+func connect(ctx context.Context, a address, creds Credentials) (r remote, refs *packp.AdvRefs, err error) {
+	switch a.scheme {
+	case "file":
+		r, err = openLocal(a.path)
+	case "ssh":
+		r, err = dialSSH(ctx, a, creds)
+	default:
+		r, err = dialHTTP(a, creds)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if refs, err = r.refs(ctx); err != nil {
+		r.close()
+		return nil, nil, err
+	}
+	return r, refs, nil
+}
+
+func newPackRequest(refs *packp.AdvRefs, wants []plumbing.Hash, depth int) (*packp.UploadPackRequest, error) {
+	request := packp.NewUploadPackRequest()
+	request.Wants, request.Depth = wants, packp.DepthCommits(depth)
+	for _, wish := range []capability.Capability{capability.Sideband64k, capability.OFSDelta, capability.Shallow, capability.IncludeTag, capability.NoProgress} {
+		if refs.Capabilities.Supports(wish) {
+			if err := request.Capabilities.Set(wish); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return request, nil
+}
+
+func receivePack(request *packp.UploadPackRequest, response *packp.UploadPackResponse, w io.Writer) ([]plumbing.Hash, error) {
+	defer response.Close()
+	var data io.Reader = response
+	if request.Capabilities.Supports(capability.Sideband64k) {
+		data = sideband.NewDemuxer(sideband.Sideband64k, response)
+	}
+	_, err := io.Copy(w, data)
+	return response.Shallows, err
+}

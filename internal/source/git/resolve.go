@@ -1,0 +1,120 @@
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const branchPrefix, tagPrefix = "refs/heads/", "refs/tags/"
+
+var (
+	errEmpty  = errors.New("the repository has no commits; push one first")
+	shortHash = regexp.MustCompile(`^[0-9a-fA-F]{7,39}$`)
+)
+
+// Resolve returns the commit that the checkout's ref means now. It fetches no objects,
+// and takes a full hash at its word.
+func Resolve(ctx context.Context, checkout Checkout, creds Credentials) (commit string, err error) {
+	a, err := checkout.address()
+	if err != nil {
+		return "", err
+	}
+	if fullHash.MatchString(checkout.Ref) {
+		return strings.ToLower(checkout.Ref), nil
+	}
+	r, refs, err := connect(ctx, a, creds)
+	if err != nil {
+		return "", creds.explain(ctx, checkout, a, err)
+	}
+	defer r.close()
+	t, err := findTarget(refs, checkout.Ref)
+	if err != nil {
+		return "", creds.explain(ctx, checkout, a, err)
+	}
+	return t.commit.String(), nil
+}
+
+func (c Checkout) address() (address, error) {
+	if err := c.ValidateComplete(); err != nil {
+		return address{}, err
+	}
+	return parseAddress(c.URL)
+}
+
+// A target is what a ref means.
+type target struct {
+	commit plumbing.Hash
+	// tip is what the ref holds: the commit, or an annotated tag of it.
+	tip plumbing.Hash
+	// branch is the server's name for it, if the ref is a branch.
+	branch string
+}
+
+func findTarget(refs *packp.AdvRefs, ref string) (target, error) {
+	switch {
+	case fullHash.MatchString(ref):
+		return target{commit: plumbing.NewHash(ref), tip: plumbing.NewHash(ref)}, nil
+	case refs.IsEmpty():
+		return target{}, errEmpty
+	case ref == "" || ref == "HEAD":
+		if refs.Head == nil {
+			return target{}, fmt.Errorf("the repository has no default branch; set ref: %s", suggestRef(refs, ""))
+		}
+		return target{commit: *refs.Head, tip: *refs.Head, branch: defaultBranch(refs)}, nil
+	}
+	for _, name := range []string{ref, branchPrefix + ref, tagPrefix + ref, "refs/" + ref} {
+		if tip, found := refs.References[name]; found {
+			t := target{commit: tip, tip: tip, branch: branchName(name)}
+			if commit, annotated := refs.Peeled[name]; annotated {
+				t.commit = commit
+			}
+			return t, nil
+		}
+	}
+	return target{}, fmt.Errorf("ref %q is not a branch or tag of the repository; %s", ref, suggestRef(refs, ref))
+}
+
+func defaultBranch(refs *packp.AdvRefs) string {
+	if all, err := refs.AllReferences(); err == nil && all[plumbing.HEAD] != nil {
+		return branchName(all[plumbing.HEAD].Target().String())
+	}
+	return ""
+}
+
+// branchName is empty unless ref is a branch whose name, which a server chose, is safe in a path.
+func branchName(ref string) string {
+	if name, isBranch := strings.CutPrefix(ref, branchPrefix); isBranch && isRefName(ref) {
+		return name
+	}
+	return ""
+}
+
+func suggestRef(refs *packp.AdvRefs, ref string) string {
+	if shortHash.MatchString(ref) {
+		return "for a commit, give all 40 digits of its hash"
+	}
+	var names []string
+	for name := range refs.References {
+		if strings.HasPrefix(name, branchPrefix) || strings.HasPrefix(name, tagPrefix) {
+			names = append(names, plumbing.ReferenceName(name).Short())
+		}
+	}
+	slices.Sort(names)
+	if suggestion := spec.Suggest(ref, names); len(names) > 0 && len(suggestion) <= 300 {
+		return suggestion
+	}
+	return `"git ls-remote" lists what there is`
+}
+
+func noSuchCommit(hash plumbing.Hash) error {
+	return fmt.Errorf("the repository has no commit %s, perhaps after a forced push; set ref to one that it has, or change triggers to resolve ref again", hash)
+}

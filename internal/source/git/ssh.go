@@ -1,0 +1,149 @@
+package git
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/format/pktline"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+	sshagent "github.com/xanzy/ssh-agent"
+	"golang.org/x/crypto/ssh"
+)
+
+// An sshRemote runs git-upload-pack on a server. go-git's own transport cannot be
+// interrupted while it connects.
+type sshRemote struct {
+	hangUp context.CancelFunc
+	stdin  io.Writer
+	stdout io.Reader
+	// complaint delivers the start of the server's standard error.
+	complaint chan string
+}
+
+func dialSSH(ctx context.Context, a address, creds Credentials) (_ remote, err error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer func() {
+		if err != nil {
+			hangUp()
+		}
+	}()
+	server := net.JoinHostPort(a.host, cmp.Or(a.port, "22"))
+	config := &ssh.ClientConfig{User: cmp.Or(a.user, "git")}
+	if err := verifyHost(config, server, creds.KnownHosts); err != nil {
+		return nil, err
+	}
+	auth, err := sshAuth(ctx, creds.SSHKey)
+	if err != nil {
+		return nil, err
+	}
+	config.Auth = []ssh.AuthMethod{auth}
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", server)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer time.AfterFunc(2*connectTimeout, hangUp).Stop()
+	client, channels, requests, err := ssh.NewClientConn(conn, server, config)
+	if err != nil {
+		if strings.Contains(err.Error(), "unable to authenticate") {
+			err = fmt.Errorf("the server accepted no key for the user %q; set ssh_key_wo to a key that may read the repository", config.User)
+		}
+		return nil, err
+	}
+	r := &sshRemote{hangUp: hangUp, complaint: make(chan string, 1)}
+	return r, r.start(ssh.NewClient(client, channels, requests), a.path)
+}
+
+// sshAuth holds a connection to the agent, if it needs one, until ctx ends.
+func sshAuth(ctx context.Context, key string) (ssh.AuthMethod, error) {
+	if key != "" {
+		signer, err := ssh.ParsePrivateKey([]byte(key))
+		if locked := new(ssh.PassphraseMissingError); errors.As(err, &locked) {
+			return nil, errors.New("the SSH key has a passphrase; give one without, or add it to the SSH agent and leave ssh_key_wo unset")
+		} else if err != nil {
+			return nil, errors.New("the SSH key is not a private key in PEM form; give the text of the key's file, not its path or the .pub")
+		}
+		return ssh.PublicKeys(signer), nil
+	}
+	agent, conn, err := sshagent.New()
+	if err != nil {
+		return nil, fmt.Errorf("there is no SSH key and no SSH agent (%w); set ssh_key_wo, or use an https:// url", err)
+	}
+	if conn != nil {
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	return ssh.PublicKeysCallback(agent.Signers), nil
+}
+
+func (s *sshRemote) start(client *ssh.Client, path string) error {
+	session, err := client.NewSession()
+	if err != nil {
+		return err
+	}
+	stdin, inErr := session.StdinPipe()
+	stdout, outErr := session.StdoutPipe()
+	stderr, errErr := session.StderrPipe()
+	if err := errors.Join(inErr, outErr, errErr); err != nil {
+		return err
+	}
+	s.stdin, s.stdout = stdin, stdout
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(stderr, 2<<10))
+		s.complaint <- strings.TrimSpace(string(text))
+		_, _ = io.Copy(io.Discard, stderr)
+	}()
+	if strings.HasPrefix(path, "/~") {
+		path = path[1:] // how a URL names a home directory
+	}
+	return session.Start("git-upload-pack '" + strings.ReplaceAll(path, "'", `'\''`) + "'")
+}
+
+// withComplaint prefers the server's own words to a report of a stream that ended early.
+func (s *sshRemote) withComplaint(err error) error {
+	select {
+	case text := <-s.complaint:
+		if text != "" {
+			return fmt.Errorf("the server said %q; check url, and that the key may read the repository", text)
+		}
+	case <-time.After(time.Second):
+	}
+	return err
+}
+
+func (s *sshRemote) refs(context.Context) (*packp.AdvRefs, error) {
+	refs := packp.NewAdvRefs()
+	err := refs.Decode(io.LimitReader(s.stdout, maxMetadataBytes))
+	if errors.Is(err, packp.ErrEmptyAdvRefs) {
+		return nil, errEmpty
+	} else if err != nil {
+		return nil, s.withComplaint(err)
+	}
+	return refs, nil
+}
+
+func (s *sshRemote) pack(_ context.Context, refs *packp.AdvRefs, wants []plumbing.Hash, depth int, w io.Writer) ([]plumbing.Hash, error) {
+	request, err := newPackRequest(refs, wants, depth)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(request.UploadRequest.Encode(s.stdin), pktline.NewEncoder(s.stdin).EncodeString("done\n")); err != nil {
+		return nil, s.withComplaint(err)
+	}
+	response := packp.NewUploadPackResponse(request)
+	if err := response.Decode(io.NopCloser(s.stdout)); err != nil {
+		return nil, s.withComplaint(err)
+	}
+	return receivePack(request, response, w)
+}
+
+func (s *sshRemote) close() {
+	_ = pktline.NewEncoder(s.stdin).Flush() // "nothing more", so that the server logs no error
+	s.hangUp()
+}

@@ -1,0 +1,89 @@
+package git
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"io"
+	"math"
+	"os"
+	"path"
+	"time"
+
+	"github.com/go-git/go-git/v5/plumbing/filemode"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+)
+
+// WriteTar writes the work tree and its .git as a tar to be unpacked at a sandbox's
+// root. The checkout's path should be empty or absent there: a tar removes nothing.
+func (r *Repository) WriteTar(ctx context.Context, w io.Writer) error {
+	buffered := bufio.NewWriterSize(&cappedWriter{ctx: ctx, w: w, left: math.MaxInt64}, bufferBytes)
+	archive := tarWriter{tar.NewWriter(buffered), r.checkout.Path}
+	if err := archive.directory(""); err != nil {
+		return err
+	}
+	for _, entry := range r.entries {
+		if err := r.writeEntry(archive, entry); err != nil {
+			return err
+		}
+	}
+	if err := r.writeGitDirectory(archive); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+func (r *Repository) writeEntry(archive tarWriter, entry treeEntry) error {
+	mode := int64(0o644)
+	switch entry.mode {
+	case filemode.Dir, filemode.Submodule:
+		return archive.directory(entry.name)
+	case filemode.Symlink:
+		target, err := r.store.read(entry.hash)
+		if err != nil {
+			return err
+		}
+		return archive.header(tar.TypeSymlink, entry.name, string(target))
+	case filemode.Executable:
+		mode = 0o755
+	}
+	content, err := r.store.open(entry.hash)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return archive.file(entry.name, mode, entry.size, content)
+}
+
+// A tarWriter takes names that are relative to root.
+type tarWriter struct {
+	*tar.Writer
+	root string
+}
+
+func (t tarWriter) header(kind byte, name, link string) error {
+	return t.WriteHeader(&tar.Header{Typeflag: kind, Name: "." + path.Join(t.root, name), Linkname: link, Mode: 0o755, ModTime: time.Unix(0, 0)})
+}
+
+func (t tarWriter) directory(name string) error { return t.header(tar.TypeDir, name, "") }
+
+func (t tarWriter) file(name string, mode, size int64, content io.Reader) error {
+	return source.WriteFile(t.Writer, path.Join(t.root, name), mode, size, content)
+}
+
+func (t tarWriter) localFile(name, local string) error {
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return t.file(name, 0o644, info.Size(), file)
+}
