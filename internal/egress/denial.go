@@ -1,0 +1,151 @@
+package egress
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A Reason is the outcome of a decision.
+type Reason string
+
+// The reasons.
+const (
+	Allowed           Reason = "allowed"
+	DomainNotAllowed  Reason = "domain"
+	AddressNotAllowed Reason = "address"
+	PortNotAllowed    Reason = "port"
+	IPv6NotAllowed    Reason = "ipv6"
+	// PrivateAddress is for a name that leads to a private address and is not listed exactly.
+	PrivateAddress Reason = "private"
+	NeverAllowed   Reason = "never"
+	InvalidName    Reason = "invalid_name"
+	// Unverifiable is for HTTP or TLS that hides, or leaves in doubt, which server it is meant for.
+	Unverifiable Reason = "unverifiable"
+)
+
+// A Denial is something that a sandbox asked for and did not get.
+type Denial struct {
+	// Host is a name or an address. The sandbox chose it, so anything unusual in it has become "?".
+	Host string `json:"host"`
+	// Port is 0 when a lookup was denied.
+	Port   uint16 `json:"port,omitempty"`
+	Reason Reason `json:"reason"`
+}
+
+func newDenial(host string, port uint16, reason Reason) Denial {
+	host = strings.Map(func(r rune) rune {
+		if notInLabel(r) && r != '.' && r != ':' {
+			return '?'
+		}
+		return r
+	}, host[:min(len(host), maxNameBytes)])
+	return Denial{Host: host, Port: port, Reason: reason}
+}
+
+// Error says what was denied and why.
+func (d Denial) Error() string {
+	subject := d.Host
+	if d.Port != 0 {
+		subject = joinHostPort(d.Host, d.Port)
+	}
+	return subject + " " + d.Reason.explain()
+}
+
+func (r Reason) explain() string {
+	switch r {
+	case DomainNotAllowed:
+		return "is not in allowed_domains"
+	case AddressNotAllowed:
+		return "is not in allowed_egress_cidrs"
+	case PortNotAllowed:
+		return "is not on one of allowed_ports"
+	case IPv6NotAllowed:
+		return "needs IPv6, which is off"
+	case PrivateAddress:
+		return "is at a private address, and is not in allowed_domains by its exact name"
+	case NeverAllowed:
+		return "is in loopback, link-local, multicast or cloud metadata space"
+	case InvalidName:
+		return "is not a valid host name"
+	case Unverifiable:
+		return "was sent HTTP or TLS whose server name cannot be checked"
+	}
+	return "is denied"
+}
+
+// Fixable reports whether Fix is a line for the policy, and not a sentence.
+func (d Denial) Fixable() bool {
+	return slices.Contains([]Reason{DomainNotAllowed, PrivateAddress, AddressNotAllowed, PortNotAllowed, IPv6NotAllowed}, d.Reason)
+}
+
+// Fix returns the line to add to the policy, or a sentence when no one line would help.
+func (d Denial) Fix() string {
+	switch d.Reason {
+	case DomainNotAllowed, PrivateAddress:
+		return fmt.Sprintf("allowed_domains = [%q]", d.Host)
+	case AddressNotAllowed:
+		addr, _ := netip.ParseAddr(d.Host) // the gateway wrote it
+		return fmt.Sprintf("allowed_egress_cidrs = [%q]", netip.PrefixFrom(addr, addr.BitLen()))
+	case PortNotAllowed:
+		return fmt.Sprintf("allowed_ports = [%d]", d.Port)
+	case IPv6NotAllowed:
+		return "allow_ipv6_egress = true"
+	case Unverifiable:
+		return "send well-formed HTTP/1 or TLS with a server name, or list the server's address in allowed_egress_cidrs"
+	}
+	return d.Host + " can never be allowed"
+}
+
+const maxDenials = 256
+
+// A denialLog keeps the latest distinct denials. A repeat moves to the end,
+// so that a retry loop neither pushes others out nor hides behind a cursor.
+type denialLog struct {
+	mu      sync.Mutex
+	entries []loggedDenial
+	next    uint64
+}
+
+type loggedDenial struct {
+	Denial
+	position uint64
+}
+
+func (l *denialLog) add(denial Denial) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries = slices.DeleteFunc(l.entries, func(e loggedDenial) bool { return e.Denial == denial })
+	if len(l.entries) == maxDenials {
+		l.entries = slices.Delete(l.entries, 0, 1)
+	}
+	l.entries = append(l.entries, loggedDenial{denial, l.next})
+	l.next++
+}
+
+func (l *denialLog) since(cursor uint64) (denials []Denial, next uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var recent []Denial
+	for _, e := range l.entries {
+		if e.position >= cursor {
+			recent = append(recent, e.Denial)
+		}
+	}
+	for _, denial := range recent {
+		if !slices.ContainsFunc(recent, denial.retries) {
+			denials = append(denials, denial)
+		}
+	}
+	return denials, l.next
+}
+
+// retries reports whether d is the lookup of other with a search suffix added.
+// One public label is no such suffix: example.com.au is not a retry of example.com.
+func (d Denial) retries(other Denial) bool {
+	suffix, found := strings.CutPrefix(d.Host, other.Host+".")
+	return found && d.Port == 0 && other.Port == 0 &&
+		(localName(d.Host) || strings.Contains(suffix, ".") && strings.Contains(other.Host, "."))
+}

@@ -1,0 +1,48 @@
+package egress
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// originalDestination asks connection tracking where conn was going before it was redirected.
+func originalDestination(conn *net.TCPConn) (destination netip.AddrPort, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return destination, err
+	}
+	read := originalDestination6
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok && local.IP.To4() != nil {
+		read = originalDestination4
+	}
+	controlErr := raw.Control(func(fd uintptr) { destination, err = read(int(fd)) })
+	if destination.Port() == 0 {
+		// To a Target, port 0 means that there is none to judge.
+		return destination, errors.Join(errors.New("the connection has no original destination"), controlErr, err)
+	}
+	return destination, nil
+}
+
+// x/sys has no getsockopt for socket addresses, so these two borrow ones whose results have room.
+
+func originalDestination4(fd int) (netip.AddrPort, error) {
+	result, err := unix.GetsockoptIPv6Mreq(fd, unix.SOL_IP, unix.SO_ORIGINAL_DST)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	sockaddr := result.Multiaddr
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sockaddr[4:8])), binary.BigEndian.Uint16(sockaddr[2:])), nil
+}
+
+func originalDestination6(fd int) (netip.AddrPort, error) {
+	result, err := unix.GetsockoptIPv6MTUInfo(fd, unix.SOL_IPV6, unix.SO_ORIGINAL_DST)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, result.Addr.Port))
+	return netip.AddrPortFrom(netip.AddrFrom16(result.Addr.Addr), port), nil
+}

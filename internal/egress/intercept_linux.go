@@ -1,0 +1,127 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/mdlayher/netlink"
+	"github.com/mdlayher/netlink/nlenc"
+	"golang.org/x/sys/unix"
+)
+
+// The gateway's ports are unassigned and below the ephemeral range, so no workload wants them.
+const (
+	proxyPort    = 4
+	resolverPort = 6
+)
+
+// loopbackIndex is the same in every network namespace.
+const loopbackIndex = 1
+
+// A family is what differs between IPv4 and IPv6.
+type family struct {
+	// number is both the address family and netfilter's protocol.
+	number   uint8
+	loopback netip.Prefix
+	gateway  netip.Addr
+	// own is the sandbox's address. Without one, programs conclude that there is no network.
+	own               netip.Addr
+	routeType         uint8
+	destinationOffset uint32
+}
+
+var (
+	ipv4 = family{
+		number: unix.AF_INET, loopback: netip.MustParsePrefix("127.0.0.0/8"), gateway: loopback4,
+		own: netip.MustParseAddr("198.19.255.254"), routeType: unix.RTN_UNICAST, destinationOffset: 16,
+	}
+	// IPv6 turns a unicast route through lo into a rejection, so its route is a local one.
+	// A unique local address makes clients prefer IPv4, which the host is likelier to have.
+	ipv6 = family{
+		number: unix.AF_INET6, loopback: netip.MustParsePrefix("::1/128"), gateway: netip.IPv6Loopback(),
+		own: netip.MustParseAddr("fd73:616e:6462::1"), routeType: unix.RTN_LOCAL, destinationOffset: 24,
+	}
+)
+
+// Intercept makes all traffic that would leave a network namespace arrive at the sockets it returns.
+// Call it on a locked thread in a fresh namespace whose lo is up, and serve the sockets from others.
+// The namespace gets no other interface, so without a gateway nothing gets out.
+func Intercept() (Sockets, error) {
+	families := []family{ipv4}
+	// IPv6 is intercepted whatever the rules say, so that its denials have names too.
+	if disabled, err := os.ReadFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6"); err == nil && strings.TrimSpace(string(disabled)) == "0" {
+		families = append(families, ipv6)
+	}
+	if err := loadRules(families); err != nil {
+		return Sockets{}, fmt.Errorf("loading nftables rules, which needs the kernel modules nf_tables, nft_chain_nat, nft_redir, nft_ct and nft_reject_inet: %w", err)
+	}
+	var sockets Sockets
+	for _, f := range families {
+		if err := errors.Join(f.addAddress(f.own), f.addRoute(netip.PrefixFrom(f.own, 0), f.routeType), sockets.listen(f.gateway)); err != nil {
+			_ = sockets.Close()
+			return Sockets{}, fmt.Errorf("routing the sandbox's traffic to its gateway: %w", err)
+		}
+	}
+	return sockets, nil
+}
+
+func (s *Sockets) listen(addr netip.Addr) error {
+	proxy, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, proxyPort)))
+	if err != nil {
+		return err
+	}
+	s.Proxy = append(s.Proxy, proxy)
+	resolver := netip.AddrPortFrom(addr, resolverPort)
+	streams, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(resolver))
+	if err != nil {
+		return err
+	}
+	s.DNSTCP = append(s.DNSTCP, streams)
+	packets, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(resolver))
+	if err != nil {
+		return err
+	}
+	s.DNSUDP = append(s.DNSUDP, packets)
+	return nil
+}
+
+func (f family) addAddress(addr netip.Addr) error {
+	ifaddrmsg := append([]byte{f.number, uint8(addr.BitLen()), unix.IFA_F_NODAD, unix.RT_SCOPE_UNIVERSE}, nlenc.Uint32Bytes(loopbackIndex)...)
+	return create(unix.RTM_NEWADDR, ifaddrmsg, netlink.Attribute{Type: unix.IFA_LOCAL, Data: addr.AsSlice()})
+}
+
+func (f family) addRoute(to netip.Prefix, routeType uint8) error {
+	scope := uint8(unix.RT_SCOPE_LINK)
+	if routeType == unix.RTN_LOCAL {
+		scope = unix.RT_SCOPE_HOST
+	}
+	rtmsg := []byte{f.number, uint8(to.Bits()), 0, 0, unix.RT_TABLE_MAIN, unix.RTPROT_BOOT, scope, routeType, 0, 0, 0, 0}
+	attributes := []netlink.Attribute{
+		{Type: unix.RTA_DST, Data: to.Masked().Addr().AsSlice()},
+		{Type: unix.RTA_OIF, Data: nlenc.Uint32Bytes(loopbackIndex)},
+		// Otherwise a connection would take its destination for its source.
+		{Type: unix.RTA_PREFSRC, Data: f.own.AsSlice()},
+	}
+	return create(unix.RTM_NEWROUTE, rtmsg, attributes...)
+}
+
+func create(kind netlink.HeaderType, header []byte, attributes ...netlink.Attribute) error {
+	body, err := netlink.MarshalAttributes(attributes)
+	if err != nil {
+		return err
+	}
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close() //nolint:errcheck // the request has been acknowledged
+	_, err = conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: kind, Flags: netlink.Request | netlink.Acknowledge | netlink.Create | netlink.Excl},
+		Data:   append(header, body...),
+	})
+	return err
+}

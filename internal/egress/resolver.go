@@ -1,0 +1,145 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+)
+
+const (
+	lookupTimeout  = 8 * time.Second
+	lookupLifetime = 10 * time.Second
+	maxCachedNames = 512
+	maxAddresses   = 16
+)
+
+var errNoSuchName = errors.New("the name does not resolve")
+
+// A resolver asks upstream about names that the rules have already allowed.
+type resolver struct {
+	rules    Rules
+	dial     dialFunc
+	lookupIP func(ctx context.Context, network, name string) ([]netip.Addr, error)
+
+	mu    sync.Mutex
+	cache map[string]cachedLookup
+}
+
+type cachedLookup struct {
+	addrs   []netip.Addr
+	expires time.Time
+}
+
+func newResolver(rules Rules, options Options) *resolver {
+	r := &resolver{rules: rules, dial: options.Dial, lookupIP: options.LookupIP, cache: map[string]cachedLookup{}}
+	if len(rules.Nameservers) > 0 {
+		r.lookupIP = r.lookupOnNameservers
+	}
+	return r
+}
+
+// addresses returns at least one address, IPv4 first. Its cache spares
+// a lookup for each of the queries and connections that one download makes.
+func (r *resolver) addresses(ctx context.Context, name string) ([]netip.Addr, error) {
+	r.mu.Lock()
+	cached := r.cache[name]
+	r.mu.Unlock()
+	if time.Now().Before(cached.expires) {
+		return cached.addrs, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	addrs, err := r.family(ctx, "ip4", name)
+	// Even with IPv6 off, so that a server that has nothing else gets a denial that says so.
+	if r.rules.IPv6 || errors.Is(err, errNoSuchName) {
+		more, _ := r.family(ctx, "ip6", name)
+		addrs = append(addrs, more...)
+	}
+	if len(addrs) == 0 {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.cache) >= maxCachedNames {
+		clear(r.cache)
+	}
+	r.cache[name] = cachedLookup{addrs, time.Now().Add(lookupLifetime)}
+	return addrs, nil
+}
+
+func (r *resolver) family(ctx context.Context, network, name string) (addrs []netip.Addr, err error) {
+	found, err := r.lookupIP(ctx, network, name)
+	for _, addr := range found[:min(len(found), maxAddresses)] {
+		addrs = append(addrs, addr.Unmap())
+	}
+	if len(addrs) == 0 && (err == nil || isNotFound(err)) {
+		return nil, errNoSuchName
+	}
+	return addrs, err
+}
+
+func isNotFound(err error) bool {
+	dnsErr, fromDNS := errors.AsType[*net.DNSError](err)
+	_, wrongFamily := errors.AsType[*net.AddrError](err)
+	return wrongFamily || fromDNS && dnsErr.IsNotFound
+}
+
+func lookupOnHost(ctx context.Context, network, name string) ([]netip.Addr, error) {
+	// The dot keeps the host's search suffixes from turning an allowed name into another.
+	if strings.Contains(name, ".") {
+		name += "."
+	}
+	return net.DefaultResolver.LookupNetIP(ctx, network, name)
+}
+
+func (r *resolver) lookupOnNameservers(ctx context.Context, network, name string) (addrs []netip.Addr, err error) {
+	kind := dnsmessage.TypeA
+	if network == "ip6" {
+		kind = dnsmessage.TypeAAAA
+	}
+	records, err := r.records(ctx, name, kind)
+	for _, record := range records {
+		switch body := record.(type) {
+		case *dnsmessage.AResource:
+			addrs = append(addrs, netip.AddrFrom4(body.A))
+		case *dnsmessage.AAAAResource:
+			addrs = append(addrs, netip.AddrFrom16(body.AAAA))
+		}
+	}
+	return addrs, err
+}
+
+// records asks each nameserver in turn, twice over, until one gives an answer.
+func (r *resolver) records(ctx context.Context, name string, kind dnsmessage.Type) (records []dnsmessage.ResourceBody, err error) {
+	servers := r.rules.Nameservers
+	if len(servers) == 0 {
+		config, _ := os.ReadFile("/etc/resolv.conf") // a missing file names no server
+		servers = parseNameservers(string(config))
+	}
+	err = errors.New("the host has no nameserver")
+	for attempt := range 2 * len(servers) {
+		records, err = exchange(ctx, r.dial, servers[attempt%len(servers)], name, kind)
+		if err == nil || errors.Is(err, errNoSuchName) {
+			break
+		}
+	}
+	return records, err
+}
+
+func parseNameservers(resolvConf string) (servers []netip.Addr) {
+	for line := range strings.Lines(resolvConf) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
+			if addr, err := netip.ParseAddr(words[1]); err == nil {
+				servers = append(servers, addr)
+			}
+		}
+	}
+	return servers
+}

@@ -1,0 +1,142 @@
+package egress
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var ip = netip.MustParseAddr
+
+func TestNothingOpensUnreachableAddresses(t *testing.T) {
+	widest := Rules{Internet: true, IPv6: true, CIDRs: prefixes("0.0.0.0/0", "::/0"), Domains: []string{"a.test"}}
+	for _, addr := range strings.Fields(`127.0.0.1 127.9.9.9 0.0.0.0 169.254.169.254 169.254.170.2 168.63.129.16
+		100.100.100.200 192.0.0.192 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fe80::1%eth0 ff02::1 fd00:ec2::254 fd20:ce::254
+		::ffff:169.254.169.254 ::ffff:127.0.0.1 ::169.254.169.254 ::ffff:0:a9fe:a9fe 64:ff9b::a9fe:a9fe 64:ff9b::7f00:1
+		64:ff9b:1::a9fe:a9fe 2002:a9fe:a9fe::1 2002:7f00:1::1`) {
+		for _, name := range []string{"", "a.test"} {
+			if got := widest.Decide(Target{Name: name, Addr: ip(addr), Port: 80}); got != NeverAllowed {
+				t.Errorf("%s as %q: %s", addr, name, got)
+			}
+		}
+		if !Unreachable(netip.PrefixFrom(ip(addr), ip(addr).BitLen())) {
+			t.Errorf("%s alone is taken for a usable CIDR", addr)
+		}
+	}
+}
+
+func TestInternetLeavesOutPrivateAddresses(t *testing.T) {
+	for _, addr := range strings.Fields(`10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 198.19.0.1 240.0.0.1 34.118.224.1
+		fd12::1 2001::1 2001:db8::1 ::ffff:10.0.0.1 64:ff9b::a00:1 64:ff9b:1::808:808 2002:a00:1::1 2002:808:808::1`) {
+		if got := (Rules{Internet: true, IPv6: true}).Decide(Target{Addr: ip(addr)}); got != AddressNotAllowed {
+			t.Errorf("%s: %s", addr, got)
+		}
+	}
+}
+
+func TestDecide(t *testing.T) {
+	lists := Rules{Domains: []string{"*.wild.test", "exact.test"}, CIDRs: prefixes("10.1.0.0/16"), Ports: []uint16{443}}
+	internet := Rules{Internet: true}
+	open, closed := ip("93.184.216.34"), ip("10.2.0.1")
+	for i, c := range []struct {
+		rules  Rules
+		target Target
+		want   Reason
+	}{
+		{Rules{}, Target{}, InvalidName},
+		{Rules{}, Target{Addr: open}, AddressNotAllowed},
+		{Rules{}, Target{Name: "exact.test"}, DomainNotAllowed},
+		{lists, Target{Name: "exact.test", Addr: closed, Port: 443}, Allowed},
+		{lists, Target{Name: "exact.test", Addr: open, OnHost: true}, Allowed},
+		{lists, Target{Name: "exact.test", Port: 80}, PortNotAllowed},
+		{lists, Target{Name: "sub.exact.test"}, DomainNotAllowed},
+		{lists, Target{Name: "a.b.wild.test", Addr: open}, Allowed},
+		{lists, Target{Name: "a.wild.test", Addr: closed}, PrivateAddress},
+		{lists, Target{Name: "a.wild.test", Addr: open, OnHost: true}, PrivateAddress},
+		{lists, Target{Name: "a.wild.test", Addr: ip("10.1.0.1")}, Allowed},
+		{lists, Target{Name: "wild.test"}, DomainNotAllowed},
+		{lists, Target{Name: "notwild.test"}, DomainNotAllowed},
+		{lists, Target{Name: "evil.test/.wild.test"}, InvalidName},
+		{lists, Target{Addr: ip("10.1.2.3"), Port: 443, OnHost: true}, Allowed},
+		{lists, Target{Addr: ip("::ffff:10.1.2.3"), Port: 22}, PortNotAllowed},
+		{internet, Target{Addr: open, Port: 22}, Allowed},
+		{internet, Target{Addr: open, OnHost: true}, AddressNotAllowed},
+		{internet, Target{Addr: ip("2606:2800::1")}, IPv6NotAllowed},
+		{internet, Target{Name: "2852039166"}, InvalidName},
+		{internet, Target{Name: "0x7f.0x1"}, InvalidName},
+		{internet, Target{Name: "metadata.google.internal"}, NeverAllowed},
+		{Rules{Internet: true, IPv6: true}, Target{Addr: ip("64:ff9b::5db8:d822")}, Allowed},
+	} {
+		if got := c.rules.Decide(c.target); got != c.want {
+			t.Errorf("case %d, %+v: got %s, want %s", i, c.target, got, c.want)
+		}
+	}
+}
+
+func TestRulesSurviveJSON(t *testing.T) {
+	want := Rules{true, prefixes("10.0.0.0/8"), []string{"a.test"}, []uint16{443}, []netip.Addr{ip("10.0.0.2")}, true}
+	var got Rules
+	if err := json.Unmarshal(must(json.Marshal(want)), &got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestFix(t *testing.T) {
+	for denial, want := range map[Denial]string{
+		{"pypi.org", 0, DomainNotAllowed}:       `allowed_domains = ["pypi.org"]`,
+		{"pypi.org", 8443, PortNotAllowed}:      `allowed_ports = [8443]`,
+		{"10.1.2.3", 80, AddressNotAllowed}:     `allowed_egress_cidrs = ["10.1.2.3/32"]`,
+		{"fd12::1", 80, IPv6NotAllowed}:         `allow_ipv6_egress = true`,
+		{"169.254.169.254", 80, NeverAllowed}:   `169.254.169.254 can never be allowed`,
+		newDenial("a\x1b[0m\n", 0, InvalidName): `a??0m? can never be allowed`,
+	} {
+		if got := denial.Fix(); got != want || denial.Fixable() != strings.Contains(want, " = ") {
+			t.Errorf("%v: got %q, fixable %t", denial, got, denial.Fixable())
+		}
+	}
+}
+
+func TestDenialLog(t *testing.T) {
+	var log denialLog
+	lookup := func(name string) Denial { return Denial{Host: name, Reason: DomainNotAllowed} }
+	log.add(lookup("old.test"))
+	log.add(lookup("a.test"))
+	_, cursor := log.since(0)
+	for _, name := range []string{"a.test.corp.example.com", "a.test", "a.test", "a.test.lan", "a.test.au"} {
+		log.add(lookup(name))
+	}
+	got, cursor := log.since(cursor)
+	if want := []Denial{lookup("a.test"), lookup("a.test.au")}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if got, _ := log.since(cursor); got != nil {
+		t.Errorf("after the cursor: %v", got)
+	}
+	for i := range 3 * maxDenials {
+		log.add(lookup(fmt.Sprintf("n%d.test", i)))
+	}
+	if got, _ := log.since(0); len(got) != maxDenials {
+		t.Errorf("kept %d", len(got))
+	}
+}
+
+func TestStandInsAreBounded(t *testing.T) {
+	var table standIns
+	first := table.address("first.test")
+	if table.address("first.test") != first {
+		t.Error("a name changed its address")
+	}
+	for i := range 2 * standInAddresses {
+		name := fmt.Sprintf("n%d.test", i)
+		if got, _ := table.name(table.address(name)); got != name {
+			t.Fatalf("%s came back as %q", name, got)
+		}
+	}
+	if len(table.names) != maxStandIns || len(table.addrs) != maxStandIns {
+		t.Errorf("kept %d and %d", len(table.names), len(table.addrs))
+	}
+}
