@@ -41,7 +41,7 @@ func (in *inspection) run() {
 	go func() {
 		err := in.download()
 		if !in.denied.Load() {
-			in.record(err)
+			_, _ = in.record(err) // with the reply under way, there is no refusal to send
 			finish(in.client, in.server, err)
 		}
 		downloaded <- err

@@ -60,6 +60,7 @@ func TestIntercept(t *testing.T) {
 func runIsolated(t *testing.T, attributes *syscall.SysProcAttr) {
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^TestIntercept$", "-test.v", "-test.timeout=1m")
 	cmd.Env, cmd.SysProcAttr = append(os.Environ(), isolatedVariable+"=1"), attributes
+	attributes.Unshareflags = unix.CLONE_NEWNS // with private mounts, for testHostsFile
 	output, err := cmd.CombinedOutput()
 	t.Logf("%s", output)
 	switch {
@@ -154,6 +155,7 @@ func testIsolated(t *testing.T) {
 	t.Run("internet", testInternet)
 	t.Run("localhost", testLocalhost)
 	t.Run("ipv6", testIPv6)
+	t.Run("hosts file", testHostsFile)
 }
 
 func testNothingAllowed(t *testing.T) {
@@ -238,4 +240,17 @@ func testIPv6(t *testing.T) {
 		expectContains(t, fetch("[fd13::5]:80", "six.test"), " 403 ", "fd13::5/128")
 		expectContains(t, fetch(joinHostPort("::1", proxyPort), "x"), "connection refused")
 	})
+}
+
+func testHostsFile(t *testing.T) {
+	hosts := t.TempDir() + "/hosts"
+	if err := errors.Join(os.WriteFile(hosts, []byte("10.0.0.5 Index.test short\n"), 0o644), unix.Mount(hosts, "/etc/hosts", "", unix.MS_BIND, "")); err != nil {
+		cannotRun(t, fmt.Sprintf("cannot stand in for /etc/hosts: %v", err))
+	}
+	gateway := must(NewGateway(Rules{Domains: []string{"index.test", "short"}}, Options{}))
+	for _, name := range gateway.rules.Domains {
+		if addrs, err := gateway.allowedAddresses(t.Context(), name, 80); len(addrs) != 1 || addrs[0] != ip("10.0.0.5") {
+			t.Errorf("%s: got %v, %v", name, addrs, err)
+		}
+	}
 }
