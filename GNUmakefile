@@ -2,6 +2,9 @@ VERSION ?= 0.1.0
 # Where Terraform and OpenTofu both look for providers without being told.
 PLUGIN_DIR ?= $(HOME)/.terraform.d/plugins
 
+# Where sandboxctl goes: with the plugins when they have a directory of their own.
+CTL_DIR ?= $(if $(filter file,$(origin PLUGIN_DIR)),$(HOME)/.local/bin,$(PLUGIN_DIR))
+
 NAME := terraform-provider-sandbox
 BIN ?= bin
 AGENT := internal/agent/program/bin
@@ -15,6 +18,7 @@ export CGO_ENABLED := 0
 
 build: agent
 	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
+	@ln -sf $(NAME) "$(BIN)/sandboxctl"
 
 agent: $(AGENT)/identity
 
@@ -32,6 +36,7 @@ install: build
 		dir="$(PLUGIN_DIR)/$$host/sandbox-iac/sandbox/$(VERSION)/$(PLATFORM)" && mkdir -p "$$dir" && \
 		install -m 755 "$(BIN)/$(NAME)" "$$dir/$(NAME)_v$(VERSION)" && echo "installed in $$dir" || exit; \
 	done
+	@mkdir -p "$(CTL_DIR)" && install -m 755 "$(BIN)/$(NAME)" "$(CTL_DIR)/sandboxctl" && echo "installed $(CTL_DIR)/sandboxctl"
 
 demo:
 	@scripts/tools.sh demo

@@ -1,13 +1,18 @@
-// Command terraform-provider-sandbox is the Terraform and OpenTofu provider.
+// Command terraform-provider-sandbox is the Terraform and OpenTofu provider. Called by
+// the name sandboxctl, it is the command-line tool instead.
 package main
 
 import (
 	"flag"
 	"log"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
 	"github.com/hashicorp/terraform-plugin-go/tfprotov6/tf6server"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/cli"
 	"github.com/sandbox-iac/terraform-provider-sandbox/provider"
 )
 
@@ -15,6 +20,9 @@ import (
 var version = "dev"
 
 func main() {
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "sandboxctl") {
+		os.Exit(cli.Main(version, os.Args[1:]))
+	}
 	debug := flag.Bool("debug", false, "wait for Terraform to attach, for use with a debugger")
 	flag.Parse()
 	var options []tf6server.ServeOpt

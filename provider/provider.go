@@ -8,6 +8,8 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/provider"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 
+	"github.com/hashicorp/terraform-plugin-framework/action"
+	"github.com/hashicorp/terraform-plugin-framework/ephemeral"
 	"github.com/sandbox-iac/terraform-provider-sandbox/datasources"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
@@ -15,6 +17,11 @@ import (
 )
 
 type sandboxProvider struct{ version string }
+
+var (
+	_ provider.ProviderWithEphemeralResources = (*sandboxProvider)(nil)
+	_ provider.ProviderWithActions            = (*sandboxProvider)(nil)
+)
 
 func (p *sandboxProvider) Metadata(_ context.Context, _ provider.MetadataRequest, resp *provider.MetadataResponse) {
 	resp.TypeName, resp.Version = "sandbox", p.version
@@ -38,3 +45,9 @@ func (p *sandboxProvider) Resources(context.Context) []func() resource.Resource 
 func (p *sandboxProvider) DataSources(context.Context) []func() datasource.DataSource {
 	return datasources.All()
 }
+
+func (p *sandboxProvider) EphemeralResources(context.Context) []func() ephemeral.EphemeralResource {
+	return resources.Ephemeral()
+}
+
+func (p *sandboxProvider) Actions(context.Context) []func() action.Action { return resources.Actions() }

@@ -14,23 +14,18 @@ import (
 
 // commandArguments is what the command resource, its ephemeral twin and the exec action take.
 type commandArguments struct {
-	Instance  types.String `tfsdk:"instance"`
-	Template  types.String `tfsdk:"template"`
-	Image     types.String `tfsdk:"image"`
+	Instance types.String `tfsdk:"instance"`
+	origin
 	Container types.String `tfsdk:"container"`
 	tfschema.Command
 	tfschema.Files
 }
 
-const containerDescription = "The sidecar to use. Default: the main container."
-
 func commandArgumentAttributes() tfschema.Attributes {
 	optional := tfschema.Optional
-	return tfschema.CommandAttributes("1 MiB").With(tfschema.FilesAttributes()).With(tfschema.Attributes{
+	return tfschema.CommandAttributes("1 MiB").With(tfschema.FilesAttributes()).With(originAttributes("a throwaway sandbox")).With(tfschema.Attributes{
 		"instance":  optional.String("The `id` of a `sandbox_instance` to run in. Set one of `instance`, `template` and `image`."),
-		"template":  optional.String("The template of a throwaway sandbox. " + tfschema.TemplateDescription),
-		"image":     optional.String("The image of a throwaway sandbox."),
-		"container": optional.String(containerDescription),
+		"container": optional.String(tfschema.ContainerDescription),
 	})
 }
 
@@ -45,17 +40,16 @@ type decodedCommand struct {
 // decode validates as well.
 func (m commandArguments) decode(diags *diag.Diagnostics, outputFiles types.List) (decodedCommand, bool) {
 	var d, files tfschema.Decoder
-	d.ExactlyOne(tfschema.Alternative{Name: "instance", Value: m.Instance},
-		tfschema.Alternative{Name: "template", Value: m.Template}, tfschema.Alternative{Name: "image", Value: m.Image})
+	d.ExactlyOne(append(m.alternatives(), tfschema.Alternative{Name: "instance", Value: m.Instance})...)
 	decoded := decodedCommand{CommandJob: engine.CommandJob{
 		Instance: d.Checked("instance", m.Instance, engine.CheckID), Container: d.String(m.Container),
 		Command: m.Command.Decode(&d, ""), Files: m.Files.Decode(&files, ""), OutputFiles: d.Strings("output_files", outputFiles),
 	}}
 	decoded.filesKnown = !files.Unknown
 	d.Problems.Check("", decoded.ValidateParts())
-	if origin := d.Origin(m.Template, m.Image); origin != nil {
-		decoded.Template, decoded.throwaway = *origin, []spec.Template{*origin}
-		d.Problems.Check("", decoded.ValidateUnder(*origin))
+	if template := m.resolve(&d); template != nil {
+		decoded.Template, decoded.throwaway = *template, []spec.Template{*template}
+		d.Problems.Check("", decoded.ValidateUnder(*template))
 	}
 	files.Report(diags)
 	return decoded, d.Report(diags)

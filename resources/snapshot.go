@@ -85,7 +85,7 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, plan tfsdk
 	if !ok {
 		return
 	}
-	details, err := r.engine.Bake(baking, into, job)
+	details, err := r.engine.Bake(baking, into, job, func(warning string) { diags.AddWarning("The snapshot may be incomplete", warning) })
 	if !r.published(diags, "Could not bake snapshot "+model.Name.String(), model.Address, err) {
 		return
 	}

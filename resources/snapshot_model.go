@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
@@ -20,6 +21,8 @@ import (
 type snapshotModel struct {
 	tfschema.Entry
 	Template    types.String `tfsdk:"template"`
+	Instance    types.String `tfsdk:"instance"`
+	Container   types.String `tfsdk:"container"`
 	Steps       types.List   `tfsdk:"steps"`
 	Checks      types.List   `tfsdk:"checks"`
 	Env         types.Map    `tfsdk:"env"`
@@ -40,8 +43,13 @@ type snapshotModel struct {
 type stepModel struct {
 	Name     types.String `tfsdk:"name"`
 	Triggers types.Map    `tfsdk:"triggers"`
+	Git      types.Object `tfsdk:"git"`
 	tfschema.Files
 	tfschema.Command
+}
+
+type stepGitModel struct {
+	gitSource
 }
 
 type checkModel struct {
@@ -55,12 +63,15 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 		"name": tfschema.Required.String("The key in `results`."),
 	})
 	step := check.With(tfschema.FilesAttributes()).With(tfschema.Attributes{
-		"triggers": optional.StringMap("Values whose change reruns this step and those after it."),
+		"triggers": optional.StringMap("Values whose change reruns this step and those after it, and resolves its git ref again."),
+		"git":      optional.Object("A repository to check out before the step's files arrive. Its ref stays pinned until `url`, `ref` or `triggers` changes.", gitSourceAttributes()),
 	})
 	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).With(tfschema.Attributes{
 		"image": tfschema.Defaulted.String("As an argument, the image to start from. As an attribute, always the finished snapshot, " +
 			"as a reference by digest for any `image` argument."),
 		"template":    optional.String("The template to start from. " + tfschema.TemplateDescription),
+		"instance":    optional.String("The `id` of a `sandbox_instance` whose files to start from. It is captured once for each ID and `triggers`."),
+		"container":   optional.String("The sidecar of `instance` to capture. Default: the main container."),
 		"steps":       optional.Objects("What to do, in order. Each step runs on a writable root, as root unless it has a `user`, and is cached.", step),
 		"checks":      optional.Objects("Commands that must pass before the name moves. Each runs in a fresh restore, under the whole template, with no network.", check),
 		"env":         optional.StringMap("Variables for every step, which the image keeps."),
@@ -95,7 +106,13 @@ func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (dec
 	recipe.Limits, err = m.Limits.Decode(&aside).Apply(spec.Limits{})
 	aside.Problems.Check("", err)
 
-	d.ExactlyOne(tfschema.Alternative{Name: "image", Value: m.Image}, tfschema.Alternative{Name: "template", Value: m.Template})
+	d.ExactlyOne(tfschema.Alternative{Name: "image", Value: m.Image}, tfschema.Alternative{Name: "template", Value: m.Template},
+		tfschema.Alternative{Name: "instance", Value: m.Instance})
+	if d.Known(m.Instance) {
+		recipe.Capture = &bake.Capture{Instance: d.Checked("instance", m.Instance, engine.CheckID), Container: d.String(m.Container)}
+	} else if m.Instance.IsNull() && !m.Container.IsNull() {
+		d.Problems.Addf("container", "applies only with instance; remove it")
+	}
 	if origin := d.Origin(m.Template, m.Image); origin != nil {
 		recipe.Template = *origin
 	}
@@ -109,7 +126,7 @@ func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (dec
 	recipe.Env = d.StringMap(m.Env)
 	recipe.Compression = cmp.Or(image.Compression(d.Checked("compression", m.Compression, image.CheckCompression)), image.Zstd)
 	m.decodeCommands(ctx, &d, recipe)
-	if decoded.recipeKnown = !d.Unknown; decoded.recipeKnown && len(d.Problems) == 0 {
+	if decoded.recipeKnown = !d.Unknown; decoded.recipeKnown && len(d.Problems) == 0 && recipe.Capture == nil {
 		d.Problems.Check("", recipe.Validate())
 	} else {
 		d.Problems.Check("", recipe.ValidateParts())
@@ -127,7 +144,12 @@ func (m snapshotModel) decodeCommands(ctx context.Context, d *tfschema.Decoder, 
 	}
 	for i, step := range tfschema.Objects[stepModel](ctx, d, "steps", m.Steps) {
 		field := fmt.Sprintf("steps[%d]", i)
+		var checkout *bake.Git
+		if written := tfschema.Object[stepGitModel](ctx, d, step.Git); written != nil {
+			checkout = &bake.Git{Checkout: written.decode(d), KnownHosts: written.KnownHosts.ValueString()}
+		}
 		recipe.Steps = append(recipe.Steps, bake.Step{
+			Git:  checkout,
 			Name: nameOf(step.Name, field), Triggers: d.StringMap(step.Triggers),
 			Files: step.Files.Decode(d, field), Command: step.Command.Decode(d, field),
 		})

@@ -42,14 +42,26 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 	model.Version, model.Digest = tfschema.UnknownVersion(), types.StringUnknown()
 	model.Inputs, model.StepKeys = types.MapUnknown(types.StringType), types.MapUnknown(types.StringType)
 	model.Status, model.BaseImage = types.StringValue(string(engine.SnapshotReady)), types.StringUnknown()
-	if decoded.baseKnown {
+	// An instance's template is known only from the last capture of it.
+	if decoded.recipe.Capture != nil && (incomplete(prior) || !decoded.recipe.Recall(last)) {
+		decoded.baseKnown, decoded.recipeKnown = false, false
+	}
+	if !model.Instance.IsNull() && !model.Instance.IsUnknown() {
+		model.BaseImage = types.StringNull()
+	} else if decoded.baseKnown {
 		model.BaseImage = types.StringValue(decoded.recipe.Template.Image)
+	}
+	if decoded.baseKnown {
 		model.BaseDigest = tfschema.StringOrUnknown(decoded.recipe.PinnedBase(last))
 	}
 	if decoded.recipeKnown {
 		r.planBake(ctx, diags, &model, prior, decoded.recipe, last)
 	}
 	diags.Append(resp.Plan.Set(ctx, model)...)
+}
+
+func incomplete(prior snapshotModel) bool {
+	return prior.Status.ValueString() == string(engine.SnapshotIncomplete)
 }
 
 // planPlatform keeps the first bake's default, so that a plan on another kind of machine changes nothing.
@@ -68,7 +80,7 @@ func (r *snapshot) planPlatform(written, prior types.String) types.String {
 }
 
 func (r *snapshot) planBake(ctx context.Context, diags *diag.Diagnostics, model *snapshotModel, prior snapshotModel, recipe bake.Recipe, last bake.Summary) {
-	inputs, err := recipe.ReadInputs(ctx)
+	inputs, err := recipe.ReadInputs(ctx, last)
 	if !tfschema.OK(diags, "Could not read the snapshot's files", err) {
 		return
 	}
@@ -80,7 +92,7 @@ func (r *snapshot) planBake(ctx context.Context, diags *diag.Diagnostics, model 
 	change := recipe.Compare(keys, last)
 	digest, digestErr := v1.NewHash(prior.Digest.ValueString())
 	location, locationErr := bucket.Parse(model.Bucket.ValueString())
-	if digestErr != nil || locationErr != nil || prior.Status.ValueString() == string(engine.SnapshotIncomplete) {
+	if digestErr != nil || locationErr != nil || incomplete(prior) {
 		change = bake.NewImage
 	}
 	warning, err := r.engine.CheckBakeable(ctx, recipe, change)

@@ -80,7 +80,12 @@ func (c Client) Read(ctx context.Context, path string, w io.Writer) error {
 	return err
 }
 
-// Stat describes what path leads to.
+// Describe says what path leads to, without reading it.
+func (c Client) Describe(ctx context.Context, path string) (FileInfo, error) {
+	return MethodDescribe.Call(ctx, c.Dial, path)
+}
+
+// Stat is Describe with the hash of the content.
 func (c Client) Stat(ctx context.Context, path string) (FileInfo, error) {
 	return MethodStat.Call(ctx, c.Dial, path)
 }

@@ -23,6 +23,7 @@ var (
 	MethodForget    = wire.Method[string, wire.None]("forget")
 	MethodRead      = wire.Method[string, wire.None]("read")
 	MethodStat      = wire.Method[string, FileInfo]("stat")
+	MethodDescribe  = wire.Method[string, FileInfo]("describe")
 	MethodWrite     = wire.Method[Write, wire.None]("write")
 	MethodArchive   = wire.Method[string, wire.None]("archive")
 	MethodRemove    = wire.Method[string, wire.None]("remove")
@@ -169,6 +170,6 @@ type Write struct {
 type FileInfo struct {
 	Mode fs.FileMode `json:"mode"`
 	Size int64       `json:"size"`
-	// SHA256 is set for a regular file.
+	// SHA256 is set by Stat, for a regular file.
 	SHA256 string `json:"sha256,omitempty"`
 }

@@ -21,6 +21,10 @@ type Baker struct {
 	// Launcher is called only when something has to run, so that a bake with nothing
 	// to run works on a machine with no driver.
 	Launcher func() (runner.Launcher, error)
+	// Git fetches the steps' checkouts.
+	Git runner.Git
+	// Warn gets what the user should know of a bake that carries on.
+	Warn func(string)
 	// Log gets the bake's progress and all that its commands print.
 	Log io.Writer
 }
@@ -40,10 +44,7 @@ type Job struct {
 // was, and the steps that finished stay in the cache.
 func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 	recipe := job.Recipe
-	if err := recipe.Validate(); err != nil {
-		return bucket.Details{}, err
-	}
-	inputs, err := recipe.ReadInputs(ctx)
+	inputs, err := recipe.ReadInputs(ctx, job.Last)
 	if err != nil {
 		return bucket.Details{}, err
 	}
@@ -57,7 +58,19 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 	if err != nil {
 		return bucket.Details{}, err
 	}
-	details, err := b.make(ctx, recipe, inputs, recipe.PinnedBase(job.Last), last, intact)
+	pinned := recipe.PinnedBase(job.Last)
+	if recipe.Capture != nil && (!intact || !recipe.Recall(job.Last)) {
+		if pinned, err = b.capture(ctx, &recipe); err != nil {
+			return bucket.Details{}, err
+		}
+	}
+	if err := recipe.Validate(); err != nil {
+		return bucket.Details{}, err
+	}
+	if err := b.resolveRefs(ctx, recipe, inputs); err != nil {
+		return bucket.Details{}, err
+	}
+	details, err := b.make(ctx, recipe, inputs, pinned, last, intact)
 	if err != nil {
 		return bucket.Details{}, err
 	}
@@ -113,6 +126,7 @@ func (b Baker) make(ctx context.Context, recipe Recipe, inputs Inputs, pinned st
 	}
 	details.Template = recipe.Restored(b.Bucket.Image(details.Manifest.Digest))
 	details.Fingerprint, details.StepKeys, details.Inputs = keys.Fingerprint, recipe.StepKeys(keys), recipe.InputHashes(inputs)
+	details.Pins = recipe.pins(inputs)
 	if change == NoChange {
 		return details, nil
 	}
@@ -152,6 +166,9 @@ func (b Baker) loadBase(ctx context.Context, recipe Recipe, pinned string) (*ima
 	digest, err := v1.NewHash(pinned)
 	if err != nil {
 		return b.Images.Load(ctx, reference, recipe.Platform)
+	}
+	if recipe.Capture != nil {
+		return b.Images.LoadText(ctx, b.Bucket.Image(digest), recipe.Platform)
 	}
 	if copied, err := b.Images.LoadText(ctx, b.Bucket.Image(digest), recipe.Platform); err == nil {
 		var layers []bucket.Blob

@@ -43,7 +43,24 @@ type stepKey struct {
 	WorkingDir string            `json:"working_dir,omitempty"`
 	Files      source.Hashes     `json:"files,omitempty"`
 	Inline     map[string]string `json:"inline,omitempty"`
+	Git        *gitKey           `json:"git,omitempty"`
 	Command    commandKey        `json:"command"`
+}
+
+// gitKey has the URL and ref as well as the commit, since .git records them.
+type gitKey struct {
+	URL    string `json:"url"`
+	Ref    string `json:"ref,omitempty"`
+	Path   string `json:"path"`
+	Depth  int    `json:"depth,omitempty"`
+	Commit string `json:"commit"`
+}
+
+// refKey changes when a git ref must be resolved again.
+type refKey struct {
+	URL      string               `json:"url"`
+	Ref      string               `json:"ref"`
+	Triggers [2]map[string]string `json:"triggers"`
 }
 
 type imageKey struct {
@@ -58,7 +75,7 @@ type checksKey struct {
 	Timeouts []*int64     `json:"timeouts"`
 }
 
-func hashOf[T rootKey | stepKey | imageKey | checksKey](key T) string {
+func hashOf[T rootKey | stepKey | refKey | imageKey | checksKey](key T) string {
 	encoded, err := json.Marshal(key)
 	if err != nil {
 		panic(err) // these types always encode
@@ -81,12 +98,21 @@ type Inputs struct {
 	Steps []source.Hashes
 	// Missing lists the local paths that do not exist.
 	Missing []string
+	// Commits is what the git steps' refs are known to mean, as in bucket.Pins.
+	Commits map[string]string
 }
 
-// ReadInputs hashes every step's files.
-func (r Recipe) ReadInputs(ctx context.Context) (Inputs, error) {
-	var inputs Inputs
+func (r Recipe) refKey(step Step) string {
+	return hashOf(refKey{URL: step.Git.URL, Ref: step.Git.Ref, Triggers: [2]map[string]string{r.Triggers, step.Triggers}})
+}
+
+// ReadInputs hashes every step's files, and keeps the commits that the last version pinned.
+func (r Recipe) ReadInputs(ctx context.Context, last Summary) (Inputs, error) {
+	inputs := Inputs{Commits: map[string]string{}}
 	for _, step := range r.Steps {
+		if step.Git != nil && last.Commits[r.refKey(step)] != "" {
+			inputs.Commits[r.refKey(step)] = last.Commits[r.refKey(step)]
+		}
 		hashes, missing, err := step.Files.Hash(ctx)
 		if err != nil {
 			return inputs, fmt.Errorf("step %q: %w", step.Name, err)
@@ -115,7 +141,11 @@ type Keys struct {
 
 // BaseKey changes when the base's tag must be resolved again.
 func (r Recipe) BaseKey() string {
-	return hashOf(rootKey{Platform: r.Platform.String(), Base: r.Template.Image, Triggers: r.Triggers})
+	base := r.Template.Image
+	if r.Capture != nil {
+		base = r.Capture.Instance + "/" + cmp.Or(r.Capture.Container, spec.MainContainer)
+	}
+	return hashOf(rootKey{Platform: r.Platform.String(), Base: base, Triggers: r.Triggers})
 }
 
 // Keys does no I/O. An empty baseDigest is one that is not known yet.
@@ -130,9 +160,16 @@ func (r Recipe) Keys(baseDigest string, inputs Inputs) Keys {
 		if len(inputs.Steps[i]) < len(step.Files.Local) {
 			return keys
 		}
+		var checkout *gitKey
+		if step.Git != nil {
+			checkout = &gitKey{URL: step.Git.URL, Ref: step.Git.Ref, Path: step.Git.Path, Depth: step.Git.Depth, Commit: inputs.Commits[r.refKey(step)]}
+			if checkout.Commit == "" {
+				return keys
+			}
+		}
 		t := r.StepTemplate(step)
 		previous = hashOf(stepKey{
-			Previous: previous, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
+			Previous: previous, Git: checkout, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
 			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, t),
 		})
 		keys.Steps[i] = previous
@@ -168,6 +205,7 @@ func (r Recipe) StepKeys(keys Keys) map[string]string {
 type Summary struct {
 	BaseDigest  string             `json:"base_digest"`
 	Fingerprint bucket.Fingerprint `json:"fingerprint"`
+	bucket.Pins
 	// Names lists the steps and then the checks, and Failed says which of them did.
 	Names  []string `json:"names,omitempty"`
 	Failed []bool   `json:"failed,omitempty"`
@@ -175,7 +213,7 @@ type Summary struct {
 
 // Summarize reduces a version's details.
 func Summarize(details bucket.Details) Summary {
-	summary := Summary{BaseDigest: details.BaseDigest, Fingerprint: details.Fingerprint}
+	summary := Summary{BaseDigest: details.BaseDigest, Fingerprint: details.Fingerprint, Pins: details.Pins}
 	for _, result := range details.Results {
 		summary.Names, summary.Failed = append(summary.Names, result.Name), append(summary.Failed, result.Failed)
 	}
@@ -190,7 +228,7 @@ func (r Recipe) PinnedBase(last Summary) string {
 	if last.Fingerprint.Base == r.BaseKey() {
 		return last.BaseDigest
 	}
-	if reference, err := image.ParseReference(r.Template.Image); err == nil && reference.IsPinned() {
+	if reference, err := image.ParseReference(r.Template.Image); err == nil && reference.IsPinned() && r.Capture == nil {
 		return reference.Digest.String()
 	}
 	return ""

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -20,7 +21,10 @@ const maxSteps, maxChecks = 100, 100
 // A Recipe is all that decides what a snapshot holds.
 type Recipe struct {
 	// Template is what to start from, and what checks run under.
-	Template    spec.Template
+	Template spec.Template
+	// Capture, when set, is the base instead. Template is then the captured sandbox's, and is
+	// empty until that is known.
+	Capture     *Capture
 	Env         spec.Env
 	Steps       []Step
 	Checks      []Check
@@ -35,9 +39,20 @@ type Recipe struct {
 type Step struct {
 	Name     string
 	Triggers map[string]string
-	Files    source.Files
-	Command  spec.Command
+	// Git is checked out before Files arrive.
+	Git     *Git
+	Files   source.Files
+	Command spec.Command
 }
+
+// Git is a step's checkout.
+type Git struct {
+	git.Checkout
+	KnownHosts string
+}
+
+// A Capture names a container whose files become the base.
+type Capture struct{ Instance, Container string }
 
 // A Check runs on a fresh restore, and leaves nothing in the snapshot.
 type Check struct {
@@ -72,6 +87,9 @@ func (r Recipe) ValidateParts() error {
 		checkName(field, step.Name)
 		problems.Check(field, step.Command.Validate())
 		problems.Check(field, step.Files.Validate())
+		if step.Git != nil {
+			problems.Check(field+".git", step.Git.Validate())
+		}
 	}
 	for i, check := range r.Checks {
 		field := fmt.Sprintf("checks[%d]", i)
@@ -92,6 +110,9 @@ func (r Recipe) Validate() error {
 		field := fmt.Sprintf("steps[%d]", i)
 		problems.Check(field, step.Command.CheckInterpreter(r.Template.Interpreter))
 		problems.Check(field, step.validateAlone())
+		if step.Git != nil && (step.Git.URL == "" || step.Git.Path == "") {
+			problems.Check(field+".git", step.Git.ValidateComplete())
+		}
 	}
 	for i, check := range r.Checks {
 		problems.Check(fmt.Sprintf("checks[%d]", i), check.Command.CheckInterpreter(r.Template.Interpreter))
@@ -111,10 +132,14 @@ func (s Step) validateAlone() error {
 	if !s.Command.IsEmpty() {
 		return nil
 	}
-	if s.Files.IsEmpty() {
-		problems.Addf("", "the step does nothing; give it files, or one of run, argv and code")
+	targets := s.Files.Targets()
+	if s.Git != nil {
+		targets = append(targets, s.Git.Path)
 	}
-	for _, target := range s.Files.Targets() {
+	if len(targets) == 0 {
+		problems.Addf("", "the step does nothing; give it files, git, or one of run, argv and code")
+	}
+	for _, target := range targets {
 		if spec.Within(target, "/tmp") {
 			problems.Addf("", "%q would be lost, since each step has a /tmp of its own that the snapshot leaves out; "+
 				"put it elsewhere, or in the step that uses it", target)

@@ -14,7 +14,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -50,7 +49,7 @@ func (b Baker) runSteps(ctx context.Context, recipe Recipe, base *image.Image, k
 		if err != nil {
 			return progress, nil, fmt.Errorf("step %q: %w", step.Name, err)
 		}
-		finished, succeeded, err := b.runStep(ctx, box, step, inputs.Steps[i], recipe.Compression)
+		finished, succeeded, err := b.runStep(ctx, box, recipe, i, inputs)
 		removals.Go(func() error { return box.Delete(ctx) })
 		if err != nil {
 			return progress, nil, runner.Blame(fmt.Sprintf("step %q", step.Name), err)
@@ -84,8 +83,12 @@ func (b Baker) commandOptions() runner.Options {
 	return runner.Options{OutputBytes: spec.SnapshotOutputBytes, Stdout: b.Log, Stderr: b.Log}
 }
 
-func (b Baker) runStep(ctx context.Context, box *runner.Box, step Step, hashes source.Hashes, compression image.Compression) (finished bucket.Step, succeeded bool, err error) {
-	if err := box.Upload(ctx, runner.Destination{}, step.Files, hashes); err != nil {
+func (b Baker) runStep(ctx context.Context, box *runner.Box, recipe Recipe, index int, inputs Inputs) (finished bucket.Step, succeeded bool, err error) {
+	step := recipe.Steps[index]
+	if err := b.checkOut(ctx, box, recipe, step, inputs); err != nil {
+		return finished, false, err
+	}
+	if err := box.Upload(ctx, runner.Destination{}, step.Files, inputs.Steps[index]); err != nil {
 		return finished, false, err
 	}
 	result := runner.EmptyResult()
@@ -100,21 +103,21 @@ func (b Baker) runStep(ctx context.Context, box *runner.Box, step Step, hashes s
 	if err := box.Stop(ctx); err != nil {
 		return finished, false, err
 	}
-	if finished, err = b.captureLayer(ctx, box, spec.MainContainer, compression); err != nil {
+	if finished, err = b.captureLayer(ctx, box, spec.MainContainer, recipe); err != nil {
 		return finished, false, err
 	}
 	finished.Result, err = b.Bucket.PutResult(ctx, result)
 	return finished, result.Success(), err
 }
 
-func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, compression image.Compression) (step bucket.Step, err error) {
+func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, recipe Recipe) (step bucket.Step, err error) {
 	container, err := box.In(name)
 	if err != nil {
 		return step, err
 	}
-	step = bucket.Step{MediaType: compression.MediaType(), FinishedAt: time.Now().UTC()}
+	step = bucket.Step{MediaType: recipe.Compression.MediaType(), FinishedAt: time.Now().UTC()}
 	step.Layer, err = b.Bucket.WriteBlob(ctx, func(w io.Writer) (err error) {
-		step.DiffID, err = compression.Compress(w, func(tar io.Writer) error { return container.Changes(ctx, tar) })
+		step.DiffID, err = recipe.Compression.Compress(w, func(tar io.Writer) error { return container.Changes(ctx, tar) })
 		return err
 	})
 	if err != nil {

@@ -41,8 +41,17 @@ type Details struct {
 	Fingerprint Fingerprint       `json:"fingerprint"`
 	Inputs      map[string]string `json:"inputs,omitempty"`
 	StepKeys    map[string]string `json:"step_keys,omitempty"`
-	Progress    Progress          `json:"progress"`
-	Results     []NamedResult     `json:"results,omitempty"`
+	Pins
+	Progress Progress      `json:"progress"`
+	Results  []NamedResult `json:"results,omitempty"`
+}
+
+// Pins are what a bake looked up, and a plan must take as it stands.
+type Pins struct {
+	// Commits maps a hash of each git step's URL, ref and triggers to its commit.
+	Commits map[string]string `json:"commits,omitempty"`
+	// Captured is the spec of the sandbox that the version was captured from, if it was.
+	Captured string `json:"captured,omitempty"`
 }
 
 // A Fingerprint lets a plan tell how much of a recipe has changed, with no I/O.

@@ -33,6 +33,8 @@ type Driver interface {
 	// Sweep removes what dead processes left behind. It touches no sandbox that is in
 	// use, and no detached one that has not expired.
 	Sweep(ctx context.Context) error
+	// ClearCache removes the images that the driver has unpacked. It refuses while any sandbox runs.
+	ClearCache(ctx context.Context) error
 }
 
 // A Sandbox is a group of containers that share a localhost.
@@ -62,6 +64,7 @@ type Container interface {
 	Forget(ctx context.Context, id string) error
 
 	Read(ctx context.Context, path string, w io.Writer) error
+	Describe(ctx context.Context, path string) (agent.FileInfo, error)
 	Stat(ctx context.Context, path string) (agent.FileInfo, error)
 	Write(ctx context.Context, write agent.Write, archive io.Reader) error
 	Archive(ctx context.Context, dir string, w io.Writer) error
@@ -88,9 +91,7 @@ type Config struct {
 	Containers []ContainerConfig
 	// Lifetime counts from the start. Zero means no end.
 	Lifetime time.Duration
-	// KeepFiles makes expiry stop the sandbox rather than delete it.
-	KeepFiles bool
-	Metadata  Metadata
+	Metadata Metadata
 }
 
 // A ContainerConfig is one container of a Config.
@@ -103,7 +104,7 @@ type ContainerConfig struct {
 }
 
 // Metadata is what the provider needs to know of a sandbox that it opens later.
-// Drivers store it and never read it, so its JSON names are fixed.
+// Drivers store it, so its JSON names are fixed.
 type Metadata struct {
 	Purpose  Purpose       `json:"purpose"`
 	Labels   spec.Labels   `json:"labels,omitempty"`
@@ -111,6 +112,7 @@ type Metadata struct {
 	// Containers is by name.
 	Containers map[string]ContainerMetadata `json:"containers"`
 	// Termination is where the files go when the sandbox is deleted, if anywhere.
+	// While it is set, expiry must stop the sandbox rather than delete it.
 	Termination *SnapshotTarget `json:"termination,omitempty"`
 }
 

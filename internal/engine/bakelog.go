@@ -1,11 +1,19 @@
 package engine
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 // A log that reaches this size starts again, so that a noisy step cannot fill the disk.
@@ -48,6 +56,60 @@ func (l *bakeLog) Write(data []byte) (int, error) {
 func (l *bakeLog) Close() error {
 	_ = l.file.Close()
 	return l.running.Close()
+}
+
+// RunningBakes names the snapshots that are being baked with this data directory.
+func (e *Engine) RunningBakes() []string {
+	entries, _ := os.ReadDir(filepath.Dir(e.bakeLogPath(""))) // no directory is no bake
+	var names []string
+	for _, entry := range entries {
+		if name, isLog := strings.CutSuffix(entry.Name(), ".log"); isLog && e.isBaking(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (e *Engine) isBaking(name string) bool {
+	lock := flock.New(e.bakeLogPath(name)+".lock", flock.SetFlag(os.O_RDWR))
+	defer lock.Close()
+	free, err := lock.TryLock()
+	return err == nil && !free
+}
+
+// HasBakeLog reports whether a snapshot of that name has been baked with this data directory.
+func (e *Engine) HasBakeLog(name string) bool {
+	_, err := os.Stat(e.bakeLogPath(name))
+	return err == nil
+}
+
+// BakeLog copies the log of a snapshot's latest bake to w. With follow it goes on until the bake ends.
+func (e *Engine) BakeLog(ctx context.Context, name string, follow bool, w io.Writer) error {
+	if err := spec.CheckName(name); err != nil {
+		return err
+	}
+	log, err := os.Open(e.bakeLogPath(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("no snapshot %q has been baked with the data directory %s; check the name and SANDBOX_DATA_DIR", name, e.config.DataDir)
+	} else if err != nil {
+		return err
+	}
+	defer log.Close()
+	for offset := int64(0); ; {
+		more := follow && e.isBaking(name) // asked first, so that the copy has the last line
+		if info, err := log.Stat(); err == nil && info.Size() < offset {
+			offset = 0
+		}
+		copied, err := io.Copy(w, io.NewSectionReader(log, offset, 1<<62))
+		if offset += copied; err != nil || !more {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
 }
 
 func (e *Engine) removeBakeLog(name string) {

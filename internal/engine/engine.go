@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -67,6 +68,11 @@ func (e *Engine) openDriver() (driver.Driver, error) {
 func (e *Engine) Launcher() (runner.Launcher, error) {
 	d, err := e.driver()
 	return runner.Launcher{Driver: d, Images: e.images}, err
+}
+
+// Git fetches checkouts by way of the cache directory.
+func (e *Engine) Git() runner.Git {
+	return runner.Git{TempDir: filepath.Join(e.config.DataDir, "cache", "git")}
 }
 
 // Capabilities is what the configured driver can do here.

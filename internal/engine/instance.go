@@ -86,3 +86,33 @@ func (e *Engine) Running(ctx context.Context, id string) (*runner.Box, error) {
 	}
 	return instance.Box, nil
 }
+
+// HasEnded reports whether err says that a sandbox is gone or no longer runs.
+func HasEnded(err error) bool {
+	var ending *driver.Ending
+	return errors.Is(err, driver.ErrNotFound) || errors.As(err, &ending)
+}
+
+// Instances lists the sandboxes that have every label of filter, oldest first.
+func (e *Engine) Instances(ctx context.Context, filter spec.Labels) ([]Instance, error) {
+	launcher, err := e.Launcher()
+	if err != nil {
+		return nil, err
+	}
+	ids, err := launcher.Driver.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var instances []Instance
+	for _, id := range ids {
+		instance, err := e.Instance(ctx, id)
+		if err != nil && !errors.Is(err, driver.ErrNotFound) {
+			return nil, err
+		}
+		if err == nil && instance.Metadata.Labels.Match(filter) {
+			instances = append(instances, instance)
+		}
+	}
+	slices.SortFunc(instances, func(a, b Instance) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return instances, nil
+}

@@ -12,10 +12,10 @@ import (
 )
 
 // Bake bakes and publishes a snapshot, with a log that can be followed meanwhile.
-func (e *Engine) Bake(ctx context.Context, into *bucket.Bucket, job bake.Job) (bucket.Details, error) {
+func (e *Engine) Bake(ctx context.Context, into *bucket.Bucket, job bake.Job, warn func(string)) (bucket.Details, error) {
 	log := e.openBakeLog(job.Entry.Name)
 	defer log.Close()
-	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: log}.Bake(ctx, job)
+	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Git: e.Git(), Warn: warn, Log: log}.Bake(ctx, job)
 	if err != nil {
 		_, _ = fmt.Fprintf(log, "==> failed\n")
 	}

@@ -35,6 +35,9 @@ func (o Outcome) Err(subject string) error {
 	return &Failure{subject + " " + o.Verdict() + "." + excerpts(o.stdout, o.stderr)}
 }
 
+// MetBounds reports whether the sandbox's own bounds had a part in how the command ended.
+func (o Outcome) MetBounds() bool { return o.TimedOut || o.LimitExceeded != "" }
+
 // Verdict says how the command ended, and what to raise if a bound ended it.
 func (o Outcome) Verdict() string {
 	verdict := fmt.Sprintf("failed with exit code %d", o.ExitCode)

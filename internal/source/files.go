@@ -144,8 +144,8 @@ func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.
 	if err := archive.WriteHeader(newHeader(tar.TypeReg, target, mode, size)); err != nil {
 		return err
 	}
-	_, err := io.CopyN(archive, content, size)
-	if errors.Is(err, io.EOF) {
+	written, err := io.CopyBuffer(archive, io.LimitReader(content, size), make([]byte, min(size+1, 256<<10)))
+	if err == nil && written < size {
 		return errors.New("the file shrank while it was read; apply again")
 	}
 	return err

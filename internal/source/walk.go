@@ -85,6 +85,14 @@ func belongsToProvider(dir string) bool {
 	return false
 }
 
+// portableMode keeps the one bit that survives git and a change of umask.
+func portableMode(info fs.FileInfo) int64 {
+	if info.Mode()&0o111 == 0 {
+		return 0o644
+	}
+	return 0o755
+}
+
 func newEntry(name, local string, d fs.DirEntry) (entry, error) {
 	e := entry{name: name, local: local, mode: 0o755}
 	info, err := d.Info()
@@ -97,10 +105,7 @@ func newEntry(name, local string, d fs.DirEntry) (entry, error) {
 		e.link, err = os.Readlink(local)
 		e.link = filepath.ToSlash(e.link)
 	case d.Type().IsRegular():
-		e.kind, e.size = tar.TypeReg, info.Size()
-		if info.Mode()&0o111 == 0 {
-			e.mode = 0o644
-		}
+		e.kind, e.size, e.mode = tar.TypeReg, info.Size(), portableMode(info)
 	default:
 		err = fmt.Errorf("%q is a device or a pipe, which cannot be sent; add it to excludes", local)
 	}

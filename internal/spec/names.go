@@ -106,3 +106,11 @@ func CheckDescription(description string) error {
 	}
 	return nil
 }
+
+// CheckFilePath is CheckWritablePath for the path of one file.
+func CheckFilePath(p string) error {
+	if strings.HasSuffix(p, "/") {
+		return fmt.Errorf("%q names a directory; add the file's name", p)
+	}
+	return CheckWritablePath(p)
+}

@@ -149,7 +149,7 @@ func (p TemplatePatch) overlay(depth int) (Template, error) {
 	}
 	problems.Check("image", replace(&t.Image, p.Image, nil))
 	problems.Check("command", replace(&t.Command, p.Command, checkOptionalArgv))
-	problems.Check("ready", replace(&t.Ready, p.Ready, checkReady))
+	problems.Check("ready", replace(&t.Ready, p.Ready, CheckReady))
 	problems.Check("interpreter", replace(&t.Interpreter, p.Interpreter, checkOptionalArgv))
 	problems.Check("user", replace(&t.User, p.User, checkUser))
 	problems.Check("working_dir", replace(&t.WorkingDir, p.WorkingDir, CheckWritablePath))
@@ -203,7 +203,8 @@ func (p SidecarPatch) overlay(s Sidecar) (Sidecar, error) {
 	return s, problems.Err()
 }
 
-func checkReady(script string) error {
+// CheckReady validates a readiness script, which must fit in one argument.
+func CheckReady(script string) error {
 	if len(script) > maxInlineScriptBytes {
 		return fmt.Errorf("is %d bytes; keep it under %d, and put longer checks in a file of the image", len(script), maxInlineScriptBytes)
 	}

@@ -2,8 +2,11 @@ package tfschema
 
 import (
 	"context"
+	"slices"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-go/tftypes"
 )
@@ -36,5 +39,15 @@ func WatchOverrides(ctx context.Context) (context.Context, *bool) {
 func OverrideArgument(ctx context.Context) {
 	if overridden, watched := ctx.Value(overrideKey{}).(*bool); watched {
 		*overridden = true
+	}
+}
+
+// ReplaceOnChange makes a change of any argument replace the resource, apart from those in inPlace.
+func ReplaceOnChange(resp *resource.ModifyPlanResponse, inPlace ...string) {
+	for name, attribute := range resp.Plan.Schema.GetAttributes() {
+		// Terraform ignores the ones that have not changed.
+		if !attribute.IsComputed() && !attribute.IsWriteOnly() && !slices.Contains(inPlace, name) {
+			resp.RequiresReplace.Append(path.Root(name))
+		}
 	}
 }

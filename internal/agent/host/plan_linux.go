@@ -10,9 +10,11 @@ import (
 
 // The files of a sandbox's directory.
 const (
-	PlanFile      = "plan.json"
-	EndingFile    = "ending.json"
-	DetachedFile  = "detached"
+	PlanFile     = "plan.json"
+	EndingFile   = "ending.json"
+	DetachedFile = "detached"
+	// KeepFile makes expiry stop the sandbox rather than remove it.
+	KeepFile      = "keep"
 	ControlSocket = "control.sock"
 	NetworkFile   = "netns"
 	runtimeDir    = "runtime"
@@ -43,8 +45,8 @@ type Plan struct {
 	Runtime    []string    `json:"runtime"`
 	Containers []Container `json:"containers"`
 	ExpiresAt  time.Time   `json:"expires_at,omitzero"`
-	// KeepFiles leaves the files in place at expiry.
-	KeepFiles bool `json:"keep_files,omitempty"`
+	// Durable makes fsync work in the sandbox, for files that must survive a power cut.
+	Durable bool `json:"durable,omitempty"`
 }
 
 // A Container is one of a plan's. Its directory holds the runtime's config.json.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"os"
 	"os/signal"
@@ -67,7 +68,7 @@ func (s *supervisor) start(rootless bool) error {
 	for i, container := range s.plan.Containers {
 		c := &running{Container: container, dir: ContainerDir(i), exited: make(chan struct{})}
 		s.containers = append(s.containers, c)
-		if err := c.mount(rootless, !s.plan.KeepFiles); err != nil {
+		if err := c.mount(rootless, !s.plan.Durable); err != nil {
 			return err
 		}
 		if err := c.start(s.plan); err != nil {
@@ -114,7 +115,8 @@ func (s *supervisor) watch(signals <-chan os.Signal) (remove bool) {
 		case <-event:
 		}
 	}
-	return s.status().Ending.Cause == Expired && !s.plan.KeepFiles
+	_, err := os.Stat(KeepFile)
+	return s.status().Ending.Cause == Expired && errors.Is(err, fs.ErrNotExist)
 }
 
 func (s *supervisor) watchAgent(c *running) {

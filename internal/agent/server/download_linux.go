@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -51,13 +52,20 @@ func readFile(_ context.Context, path string, _ io.Reader, out io.Writer) (wire.
 	return wire.None{}, err
 }
 
-func statFile(_ context.Context, path string) (agent.FileInfo, error) {
+func describeFile(_ context.Context, path string) (agent.FileInfo, error) {
 	info, err := os.Stat(path)
+	if errors.Is(err, unix.ENOTDIR) { // a parent has become a file
+		err = fmt.Errorf("%s: %w", path, fs.ErrNotExist)
+	}
 	if err != nil {
 		return agent.FileInfo{}, err
 	}
-	described := agent.FileInfo{Mode: info.Mode()}
-	if info.Mode().IsRegular() {
+	return agent.FileInfo{Mode: info.Mode(), Size: info.Size()}, nil
+}
+
+func statFile(ctx context.Context, path string) (agent.FileInfo, error) {
+	described, err := describeFile(ctx, path)
+	if err == nil && described.Mode.IsRegular() {
 		hash := sha256.New()
 		described.Size, err = copyFile(hash, path)
 		described.SHA256 = hex.EncodeToString(hash.Sum(nil))

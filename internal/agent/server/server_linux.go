@@ -54,6 +54,7 @@ func Serve(listener net.Listener) error {
 	agent.MethodForget.Handle(&calls, s.forget)
 	agent.MethodFreeze.HandleStream(&calls, s.freeze)
 	agent.MethodRead.HandleStream(&calls, readFile)
+	agent.MethodDescribe.Handle(&calls, describeFile)
 	agent.MethodStat.Handle(&calls, statFile)
 	agent.MethodWrite.HandleStream(&calls, s.write)
 	agent.MethodArchive.HandleStream(&calls, archiveDirectory)

@@ -69,11 +69,11 @@ func (d *localDriver) start(ctx context.Context, m *machine, dir string, config 
 			return nil, fmt.Errorf("starting container %q: %w", container.Name, err)
 		}
 	}
-	return s, writeJSON(filepath.Join(dir, recordFile), record{CreatedAt: now, Metadata: config.Metadata})
+	return s, s.writeRecord(record{CreatedAt: now, Metadata: config.Metadata})
 }
 
 func (m *machine) plan(name string, config driver.Config, now time.Time) host.Plan {
-	plan := host.Plan{Runtime: m.runtime.command(m.cgroups.usable()), KeepFiles: config.KeepFiles}
+	plan := host.Plan{Runtime: m.runtime.command(m.cgroups.usable()), Durable: config.Metadata.Termination != nil}
 	if config.Lifetime > 0 {
 		plan.ExpiresAt = now.Add(config.Lifetime)
 	}

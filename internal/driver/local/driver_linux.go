@@ -211,13 +211,47 @@ func (d *localDriver) cutLifeline(dir string) {
 
 func (d *localDriver) Sweep(ctx context.Context) error {
 	return scratch.Sweep(d.sandboxesDir(), func(dir *scratch.Dir) error {
-		if _, err := os.Stat(filepath.Join(dir.Path, host.DetachedFile)); !errors.Is(err, fs.ErrNotExist) {
-			var plan host.Plan
-			if host.ReadJSON(filepath.Join(dir.Path, host.PlanFile), &plan) != nil ||
-				plan.KeepFiles || plan.ExpiresAt.IsZero() || time.Now().Before(plan.ExpiresAt) {
-				return nil
-			}
+		if isWanted(dir.Path) {
+			return nil
 		}
 		return d.remove(ctx, dir)
 	})
+}
+
+// isWanted reports whether a sandbox that has no supervisor may still be in someone's state.
+func isWanted(dir string) bool {
+	lacks := func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	var plan host.Plan
+	expired := host.ReadJSON(filepath.Join(dir, host.PlanFile), &plan) == nil && !plan.ExpiresAt.IsZero() && time.Now().After(plan.ExpiresAt)
+	return !lacks(host.DetachedFile) && (!expired || !lacks(host.KeepFile))
+}
+
+func (d *localDriver) ClearCache(ctx context.Context) error {
+	dirs, err := scratch.List(d.sandboxesDir())
+	if err != nil {
+		return err
+	}
+	for _, dir := range dirs {
+		unused, err := scratch.Claim(dir)
+		if err != nil || unused == nil {
+			return cmp.Or(err, errors.New("a sandbox is running on the cache; remove it first, or wait until it ends"))
+		}
+		unused.Release()
+	}
+	helper, err := d.helper()
+	if err != nil {
+		return err
+	}
+	// Moved aside first, so that an interruption leaves no layer that looks complete.
+	trash, err := scratch.New(d.sandboxesDir())
+	if err != nil {
+		return err
+	}
+	if err = os.Rename(filepath.Join(d.cacheDir(), "layers"), filepath.Join(trash.Path, "layers")); errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, helper.remove(ctx, trash))
 }

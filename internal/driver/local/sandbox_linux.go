@@ -162,10 +162,18 @@ func (s *sandbox) SetMetadata(_ context.Context, metadata driver.Metadata) error
 		return err
 	}
 	r.Metadata = metadata
-	if err := writeJSON(filepath.Join(s.dir, recordFile), r); err != nil {
+	if err := s.writeRecord(r); err != nil {
 		return err
 	}
 	return s.flush(recordFile)
+}
+
+func (s *sandbox) writeRecord(r record) error {
+	keep := filepath.Join(s.dir, host.KeepFile)
+	if r.Metadata.Termination == nil {
+		return errors.Join(writeJSON(filepath.Join(s.dir, recordFile), r), os.RemoveAll(keep))
+	}
+	return errors.Join(os.WriteFile(keep, nil, 0o600), writeJSON(filepath.Join(s.dir, recordFile), r))
 }
 
 func (s *sandbox) Detach(context.Context) error {

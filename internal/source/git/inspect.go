@@ -176,3 +176,17 @@ func (i inspection) walk(ctx context.Context, dir string, visit func(*tar.Header
 		}
 	}
 }
+
+// Tracked lists the files in the index of the checkout at dir. The sandbox chose the names.
+func Tracked(ctx context.Context, sandbox Sandbox, dir string) ([]string, error) {
+	file, err := inspection{sandbox: sandbox, dir: dir}.readOptional(ctx, "index", maxNameBytes)
+	if err != nil {
+		return nil, err
+	}
+	staged, err := parseIndex(file)
+	names := make([]string, len(staged))
+	for i, entry := range staged {
+		names[i] = entry.name
+	}
+	return names, err
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+)
+
+type diagnosis struct {
+	CanRun   bool               `json:"can_run"`
+	Problem  string             `json:"problem,omitempty"`
+	Notes    []string           `json:"notes,omitempty"`
+	Features []featureDiagnosis `json:"features,omitempty"`
+}
+
+type featureDiagnosis struct {
+	Name     driver.Feature `json:"name"`
+	Enforced bool           `json:"enforced"`
+	Fix      string         `json:"fix,omitempty"`
+}
+
+func (a *app) doctor() *cobra.Command {
+	command := &cobra.Command{Use: "doctor", Short: "Say what this host can enforce, and how to fix the rest", Args: between(0, 0)}
+	command.Long = command.Short + ". It exits with 1 when no sandbox can run."
+	asJSON := jsonFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		capabilities, err := a.Capabilities(command.Context())
+		found := diagnose(capabilities, err)
+		if *asJSON {
+			if printErr := printJSON(found); printErr != nil || err == nil {
+				return printErr
+			}
+			return exitError{code: 1}
+		}
+		for _, note := range found.Notes {
+			fmt.Println(note)
+		}
+		for _, feature := range found.Features {
+			if feature.Enforced {
+				fmt.Printf("ok       %s\n", feature.Name)
+			} else {
+				fmt.Printf("MISSING  %s: %s\n", feature.Name, feature.Fix)
+			}
+		}
+		return err
+	}
+	return command
+}
+
+func diagnose(capabilities driver.Capabilities, err error) diagnosis {
+	if err != nil {
+		return diagnosis{Problem: err.Error()}
+	}
+	found := diagnosis{CanRun: true, Notes: append([]string{"driver: " + capabilities.Driver + " on " + capabilities.Platform.String()}, capabilities.Notes...)}
+	for _, feature := range driver.Features {
+		found.Features = append(found.Features, featureDiagnosis{Name: feature, Enforced: capabilities.Has(feature), Fix: capabilities.Lacks[feature].Why})
+	}
+	return found
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/templates"
+)
+
+const exitCodesHelp = "\n\nThe exit code is the command's; 124 after a timeout, and 125 when it could not be run."
+
+// commandFlags are what run and exec share.
+type commandFlags struct {
+	interactive, terminal bool
+	container, user, cwd  string
+	env                   []string
+	timeoutSeconds        int64
+}
+
+func addCommandFlags(command *cobra.Command) *commandFlags {
+	f, flags := &commandFlags{}, command.Flags()
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input on")
+	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
+	flags.StringVarP(&f.container, "container", "c", "", "the sidecar to run in")
+	flags.StringVarP(&f.user, "user", "u", "", "run as this user")
+	flags.StringVarP(&f.cwd, "cwd", "w", "", "run in this directory")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE`")
+	flags.Int64Var(&f.timeoutSeconds, "timeout", 0, "kill the command after this many `seconds` (default: the template's)")
+	return f
+}
+
+func (a *app) exec() *cobra.Command {
+	command := &cobra.Command{Use: "exec [flags] ID -- COMMAND...", Short: "Run a command in an instance"}
+	command.Long = command.Short + "." + exitCodesHelp
+	flags := addCommandFlags(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if len(args) < 2 {
+			return exitError{exitCouldNotRun, fmt.Errorf("usage: %s", command.UseLine())}
+		}
+		return a.execute(command.Context(), args[0], spec.Template{}, args[1:], flags)
+	}
+	return command
+}
+
+func (a *app) run() *cobra.Command {
+	command := &cobra.Command{Use: "run [flags] (--image IMAGE | --template TEMPLATE) -- COMMAND...", Short: "Run a command in a throwaway sandbox"}
+	command.Long = command.Short + "." + exitCodesHelp
+	flags := addCommandFlags(command)
+	reference := command.Flags().String("image", "", "the image to start")
+	name := command.Flags().String("template", "", "a built-in, a template in the bucket, a YAML or JSON file, or a spec")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if len(args) == 0 || (*reference == "") == (*name == "") {
+			return exitError{exitCouldNotRun, fmt.Errorf("usage: %s", command.UseLine())}
+		}
+		template, err := spec.ImageTemplate(*reference), error(nil)
+		if *name != "" {
+			template, err = a.findTemplate(command.Context(), *name)
+		}
+		if err != nil {
+			return exitError{exitCouldNotRun, fmt.Errorf("--template: %w", err)}
+		}
+		if warning, _ := a.CheckRunnable(command.Context(), template); warning != "" { // starting it reports any error
+			fmt.Fprintln(os.Stderr, "sandboxctl:", warning)
+		}
+		return a.execute(command.Context(), "", template, args, flags)
+	}
+	return command
+}
+
+func (a *app) findTemplate(ctx context.Context, value string) (spec.Template, error) {
+	if info, err := os.Stat(value); !spec.IsBuiltin(value) && err == nil && !info.IsDir() {
+		file, err := os.Open(value)
+		if err != nil {
+			return spec.Template{}, err
+		}
+		defer file.Close()
+		document, err := bucket.ReadAtMost(file, 1<<20)
+		if err != nil {
+			return spec.Template{}, err
+		}
+		return spec.ParseTemplate(string(document))
+	}
+	if strings.HasSuffix(value, ".yaml") || strings.HasSuffix(value, ".yml") || strings.HasSuffix(value, ".json") {
+		return spec.Template{}, fmt.Errorf("there is no file %q", value)
+	}
+	if spec.IsBuiltin(value) || spec.CheckName(value) != nil {
+		return spec.ParseTemplate(value)
+	}
+	from, err := a.Bucket("")
+	if err != nil {
+		return spec.Template{}, err
+	}
+	published, err := from.Template(ctx, value)
+	if errors.Is(err, bucket.ErrNotFound) {
+		err = fmt.Errorf("%w; name its bucket with --bucket, or use a built-in: %s", err, strings.Join(templates.Names(), ", "))
+	}
+	return published.Spec, err
+}
+
+func (a *app) execute(ctx context.Context, instance string, template spec.Template, argv []string, flags *commandFlags) error {
+	env, err := pairs("env", flags.env)
+	command := spec.Command{Argv: argv, Env: env, Cwd: flags.cwd, User: flags.user}
+	if flags.timeoutSeconds != 0 {
+		command.TimeoutSeconds = &flags.timeoutSeconds
+	}
+	if err = cmp.Or(err, command.Validate()); err != nil {
+		return exitError{exitCouldNotRun, err}
+	}
+	options := runner.Options{Container: flags.container, Stdout: os.Stdout, Stderr: os.Stderr}
+	if flags.interactive || flags.terminal {
+		options.Interact = flags.interact
+	}
+	if flags.terminal {
+		options.Terminal = new(windowSize())
+		command.Env["TERM"] = cmp.Or(env["TERM"], os.Getenv("TERM"), "xterm")
+	}
+	var outcome runner.Outcome
+	err = a.InSandbox(ctx, instance, template, func(box *runner.Box) (err error) {
+		if stdin := int(os.Stdin.Fd()); flags.terminal && flags.interactive && term.IsTerminal(stdin) {
+			before, err := term.MakeRaw(stdin)
+			if err != nil {
+				return err
+			}
+			defer term.Restore(stdin, before) //nolint:errcheck // the terminal may be gone
+		}
+		outcome, err = box.Run(ctx, command, options)
+		return err
+	})
+	if err != nil {
+		return exitError{exitCouldNotRun, err}
+	}
+	return exitWith(outcome)
+}
+
+// exitWith says nothing of an ordinary failure, which the command has explained itself.
+func exitWith(outcome runner.Outcome) error {
+	exit := exitError{code: outcome.ExitCode}
+	if outcome.TimedOut {
+		exit.code = exitTimedOut
+	}
+	if outcome.MetBounds() {
+		exit.cause = errors.New("the command " + outcome.Verdict())
+	}
+	if outcome.Success() {
+		return nil
+	}
+	return exit
+}
+
+func (f *commandFlags) interact(ctx context.Context, container driver.Container, id string) {
+	if f.interactive {
+		go container.Input(ctx, agent.Input{ID: id, Close: true}, os.Stdin) //nolint:errcheck // a command need not read its input
+	}
+	// Polled, since Windows has no signal for it.
+	for size := windowSize(); f.terminal && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		if now := windowSize(); now != size && container.Resize(ctx, agent.Resize{ID: id, Size: now}) == nil {
+			size = now
+		}
+	}
+}
+
+func windowSize() agent.WindowSize {
+	columns, rows, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil || rows == 0 {
+		return agent.WindowSize{Rows: 24, Columns: 80}
+	}
+	return agent.WindowSize{Rows: uint16(rows), Columns: uint16(columns)}
+}

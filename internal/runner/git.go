@@ -1,0 +1,114 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
+)
+
+// Git puts checkouts in sandboxes, fetching them on the host.
+type Git struct {
+	// TempDir holds each download for as long as it is needed.
+	TempDir string
+}
+
+// A CheckoutJob is one checkout to make.
+type CheckoutJob struct {
+	git.Checkout
+	Credentials git.Credentials
+	// Commit, when set, is checked out wherever the ref is now.
+	Commit string
+	// Replaces is the commit that an earlier job left at the path, if one did.
+	Replaces string
+	// Force replaces a checkout even when work has been done in it.
+	Force bool
+}
+
+// A Checkout is what a job made.
+type Checkout struct {
+	Commit string
+	// Omissions describe the submodules and large files that did not come along.
+	Omissions []string
+}
+
+func (g Git) withTempDir(use func(dir string) error) error {
+	if err := os.MkdirAll(g.TempDir, 0o700); err != nil {
+		return err
+	}
+	_ = scratch.Sweep(g.TempDir, (*scratch.Dir).Remove) // tried again next time
+	dir, err := scratch.New(g.TempDir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(dir.Path), dir.Remove())
+}
+
+// Inspect finds the state of the checkout in dir. It gives fs.ErrNotExist when there is none.
+func (g Git) Inspect(ctx context.Context, box *Box, dir string) (status git.Status, err error) {
+	container, err := box.In("")
+	if err != nil {
+		return status, err
+	}
+	err = g.withTempDir(func(temp string) (err error) {
+		status, err = git.Inspect(ctx, container, dir, temp)
+		return err
+	})
+	return status, box.Explain(ctx, err)
+}
+
+// CheckOut fetches first, so that a failure leaves the sandbox as it was. Of an earlier
+// checkout it removes the tracked files alone: ignored ones and other branches stay.
+func (g Git) CheckOut(ctx context.Context, box *Box, job CheckoutJob) (made Checkout, err error) {
+	err = g.withTempDir(func(temp string) error {
+		repository, err := git.Fetch(ctx, temp, job.Checkout, job.Credentials, job.Commit)
+		if err != nil {
+			return err
+		}
+		defer repository.Close()
+		made = Checkout{Commit: repository.Commit(), Omissions: repository.Omissions()}
+		if err := g.clear(ctx, box, job, made.Commit); err != nil {
+			return err
+		}
+		return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
+	})
+	return made, err
+}
+
+func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, commit string) error {
+	status, err := g.Inspect(ctx, box, job.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case !job.Force && (status.Dirty || (status.Commit != job.Replaces && status.Commit != commit)):
+		return fmt.Errorf("the checkout in %s has changes or commits that this resource did not make, and they would be overwritten; "+
+			"save them, then set force = true", job.Path)
+	}
+	container, err := box.In("")
+	if err != nil {
+		return err
+	}
+	tracked, err := git.Tracked(ctx, container, job.Path)
+	for _, name := range tracked {
+		removeWithEmptyParents(ctx, container, job.Path, name)
+	}
+	return err
+}
+
+// removeWithEmptyParents stops at whatever cannot be removed. If that is in the way, the upload says so.
+func removeWithEmptyParents(ctx context.Context, container driver.Container, dir, name string) {
+	for ; fs.ValidPath(name) && name != "."; name = path.Dir(name) {
+		if container.Remove(ctx, path.Join(dir, name)) != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package tfschema
+
+import (
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+)
+
+// Instance is the attributes of a sandbox.
+type Instance struct {
+	ID        types.String `tfsdk:"id"`
+	Status    types.String `tfsdk:"status"`
+	CreatedAt types.String `tfsdk:"created_at"`
+	ExpiresAt types.String `tfsdk:"expires_at"`
+	Spec      types.String `tfsdk:"spec"`
+}
+
+// InstanceAttributes is the schema of Instance, in which id has the given mode.
+func InstanceAttributes(id Mode) Attributes {
+	return Attributes{
+		"id":         id.String("The sandbox's ID, which also names its driver and host."),
+		"status":     Computed.String("`running`, `exited` (its command has), `expired`, `stopped` or `failed`."),
+		"created_at": Computed.String("When the sandbox started."),
+		"expires_at": Computed.String("When its lifetime ends, or null."),
+		"spec":       Computed.String("The template that it was started from."),
+	}
+}
+
+// EncodeInstance converts a sandbox.
+func EncodeInstance(instance engine.Instance) Instance {
+	return Instance{
+		ID: types.StringValue(instance.ID), Status: types.StringValue(string(instance.Status())),
+		CreatedAt: Time(instance.CreatedAt), ExpiresAt: Time(instance.ExpiresAt), Spec: types.StringValue(instance.Metadata.Template.Spec()),
+	}
+}
+
+// Process is the attributes of a background process.
+type Process struct {
+	ID       types.String `tfsdk:"id"`
+	PID      types.Int64  `tfsdk:"pid"`
+	Running  types.Bool   `tfsdk:"running"`
+	ExitCode types.Int64  `tfsdk:"exit_code"`
+}
+
+// ProcessAttributes is the schema of Process.
+func ProcessAttributes() Attributes {
+	return Attributes{
+		"id":        Computed.String("The process's ID, for `sandboxctl logs`, `attach` and `kill`."),
+		"pid":       Computed.Int64("Its number inside the container."),
+		"running":   Computed.Bool("Whether it is running."),
+		"exit_code": Computed.Int64("Null while it runs; -1 after a timeout, 128+N after signal N."),
+	}
+}
+
+// EncodeProcess converts a process.
+func EncodeProcess(p engine.Process) Process {
+	return Process{ID: types.StringValue(p.Handle()), PID: types.Int64Value(int64(p.PID)), Running: types.BoolValue(p.Running), ExitCode: exitCode(p.Process)}
+}
+
+func exitCode(p agent.Process) types.Int64 {
+	if p.Running {
+		return types.Int64Null()
+	}
+	return types.Int64Value(int64(p.ExitCode))
+}
+
+// ContainerDescription words every container argument.
+const ContainerDescription = "The sidecar to use. Default: the main container."
+
+// InstanceDescription words every required instance argument.
+const InstanceDescription = "The `id` of a `sandbox_instance`."
+
+// FilePlace is the arguments that name a file in a sandbox.
+type FilePlace struct {
+	Instance  types.String `tfsdk:"instance"`
+	Container types.String `tfsdk:"container"`
+	Path      types.String `tfsdk:"path"`
+}
+
+// FilePlaceAttributes is the schema of FilePlace.
+func FilePlaceAttributes() Attributes {
+	return Attributes{
+		"instance":  Required.String(InstanceDescription),
+		"container": Optional.String(ContainerDescription),
+		"path":      Required.String("The file's absolute path in the sandbox."),
+	}
+}

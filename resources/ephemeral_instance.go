@@ -1,0 +1,61 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/hashicorp/terraform-plugin-framework/ephemeral"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+// An ephemeralInstance is never detached, so it also ends when the provider is killed.
+type ephemeralInstance struct{ ephemeralBase }
+
+var (
+	_ ephemeral.EphemeralResourceWithValidateConfig = (*ephemeralInstance)(nil)
+	_ ephemeral.EphemeralResourceWithClose          = (*ephemeralInstance)(nil)
+)
+
+const idKey = "id"
+
+func (r *ephemeralInstance) Schema(_ context.Context, _ ephemeral.SchemaRequest, resp *ephemeral.SchemaResponse) {
+	resp.Schema = startedInstanceAttributes().Ephemeral("A sandbox for ephemeral commands to share, which is removed when the plan or apply ends.")
+}
+
+func (r *ephemeralInstance) ValidateConfig(ctx context.Context, req ephemeral.ValidateConfigRequest, resp *ephemeral.ValidateConfigResponse) {
+	var model startedInstance
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		var d tfschema.Decoder
+		model.decode(&d)
+		d.Report(&resp.Diagnostics)
+	}
+}
+
+func (r *ephemeralInstance) Open(ctx context.Context, req ephemeral.OpenRequest, resp *ephemeral.OpenResponse) {
+	diags := &resp.Diagnostics
+	var model startedInstance
+	var d tfschema.Decoder
+	diags.Append(req.Config.Get(ctx, &model)...)
+	job, _ := model.decode(&d)
+	if !d.Report(diags) {
+		return
+	}
+	info, err := r.engine.StartInstance(ctx, job)
+	if !tfschema.OK(diags, "Could not start the sandbox", err) {
+		return
+	}
+	id, _ := json.Marshal(info.ID) // a string always encodes
+	model.Instance = tfschema.EncodeInstance(engine.Instance{Info: info})
+	diags.Append(resp.Private.SetKey(ctx, idKey, id)...)
+	diags.Append(resp.Result.Set(ctx, model)...)
+}
+
+func (r *ephemeralInstance) Close(ctx context.Context, req ephemeral.CloseRequest, resp *ephemeral.CloseResponse) {
+	var id string
+	encoded, _ := req.Private.GetKey(ctx, idKey) // fails only for a reserved key
+	if json.Unmarshal(encoded, &id) == nil {
+		tfschema.OK(&resp.Diagnostics, "Could not delete the sandbox", r.engine.DiscardInstance(context.WithoutCancel(ctx), id))
+	}
+}

@@ -1,0 +1,189 @@
+package resources
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type file struct{ base }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*file)(nil)
+	_ resource.ResourceWithModifyPlan     = (*file)(nil)
+)
+
+type fileModel struct {
+	tfschema.FilePlace
+	Content       types.String `tfsdk:"content"`
+	ContentBase64 types.String `tfsdk:"content_base64"`
+	Source        types.String `tfsdk:"source"`
+	Mode          types.String `tfsdk:"mode"`
+	SHA256        types.String `tfsdk:"sha256"`
+}
+
+func (r *file) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	resp.Schema = tfschema.FilePlaceAttributes().With(tfschema.Attributes{
+		"content":        tfschema.Optional.String("The file's text. Set one of `content`, `content_base64` and `source`."),
+		"content_base64": tfschema.Optional.String("The file's bytes, in base64."),
+		"source":         tfschema.Optional.String("A local file of any size, which stays out of state."),
+		"mode":           tfschema.Defaulted.String("Permissions in octal. Default `0644`, or `0755` for a `source` that is executable."),
+		"sha256":         tfschema.Computed.String("The SHA-256 of the file, in hexadecimal."),
+	}).Resource("A file in an instance, owned by the template's user. Parents are created, and an edit made inside shows as drift.")
+}
+
+func parseMode(text string) (fs.FileMode, error) {
+	mode, err := strconv.ParseUint(text, 8, 32)
+	if err != nil || mode > 0o777 || len(text) < 3 {
+		return 0, fmt.Errorf(`%q is not a mode; write octal digits from "0000" to "0777", such as "0644"`, text)
+	}
+	return fs.FileMode(mode), nil
+}
+
+func formatMode(mode fs.FileMode) types.String {
+	return types.StringValue(fmt.Sprintf("%04o", mode.Perm()))
+}
+
+// decode validates as well. known says whether the content is.
+func (m fileModel) decode(diags *diag.Diagnostics) (content source.Single, known bool) {
+	var d, place tfschema.Decoder
+	place.Checked("instance", m.Instance, engine.CheckID)
+	place.Checked("path", m.Path, spec.CheckFilePath)
+	place.Checked("mode", m.Mode, func(text string) error { _, err := parseMode(text); return err })
+	d.ExactlyOne(tfschema.Alternative{Name: "content", Value: m.Content},
+		tfschema.Alternative{Name: "content_base64", Value: m.ContentBase64}, tfschema.Alternative{Name: "source", Value: m.Source})
+	content.Data = []byte(d.Checked("content", m.Content, spec.CheckTextSize))
+	d.Checked("content_base64", m.ContentBase64, func(text string) (err error) {
+		if content.Data, err = base64.StdEncoding.DecodeString(text); err != nil {
+			return errors.New("is not base64; use base64encode() or filebase64(), or put text in content")
+		}
+		return spec.CheckTextSize(text)
+	})
+	if content.Local = d.String(m.Source); d.Known(m.Source) && content.Local == "" {
+		d.Problems.Addf("source", "is empty; give the path of a local file")
+	}
+	place.Report(diags)
+	return content, d.Report(diags) && !d.Unknown
+}
+
+func (r *file) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model fileModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.decode(&resp.Diagnostics)
+	}
+}
+
+func (r *file) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	diags := &resp.Diagnostics
+	var model fileModel
+	if req.Plan.Raw.IsNull() || !tfschema.Collect(diags, req.Config.Get(ctx, &model)) {
+		return
+	}
+	tfschema.ReplaceOnChange(resp, "content", "content_base64", "source")
+	defaultMode := types.StringUnknown()
+	model.SHA256 = types.StringUnknown()
+	if content, known := model.decode(diags); known {
+		sum, mode, err := content.Describe()
+		if errors.Is(err, fs.ErrNotExist) {
+			tfschema.WarnMissing(diags, []string{content.Local})
+		} else if tfschema.OK(diags, "Could not read source", err) {
+			model.SHA256, defaultMode = types.StringValue(sum), formatMode(mode)
+		}
+	}
+	if model.Mode.IsNull() {
+		model.Mode = defaultMode
+	}
+	diags.Append(resp.Plan.Set(ctx, model)...)
+}
+
+func (r *file) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	r.write(ctx, &resp.Diagnostics, req.Plan, &resp.State)
+}
+
+func (r *file) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	r.write(ctx, &resp.Diagnostics, req.Plan, &resp.State)
+}
+
+func (r *file) write(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State) {
+	var model fileModel
+	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
+		return
+	}
+	content, _ := model.decode(diags)
+	// Apply has just planned again, so a hash that is still unknown is of a file that is still missing.
+	if model.SHA256.IsUnknown() {
+		tfschema.OK(diags, "Could not read source", source.MissingError(content.Local))
+		return
+	}
+	mode, _ := parseMode(model.Mode.ValueString()) // decode has checked it
+	box, err := r.engine.Running(ctx, model.Instance.ValueString())
+	if err == nil {
+		err = box.UploadTar(ctx, runner.Destination{Container: model.Container.ValueString()}, func(w io.Writer) error {
+			return content.WriteTar(w, model.Path.ValueString(), mode, model.SHA256.ValueString())
+		})
+	}
+	if tfschema.OK(diags, "Could not write the file", err) {
+		diags.Append(state.Set(ctx, model)...)
+	}
+}
+
+func (r *file) inContainer(ctx context.Context, at tfschema.FilePlace, use func(*runner.Box, driver.Container) error) error {
+	return r.engine.InSandbox(ctx, at.Instance.ValueString(), spec.Template{}, func(box *runner.Box) error {
+		container, err := box.In(at.Container.ValueString())
+		if err != nil {
+			return err
+		}
+		return use(box, container)
+	})
+}
+
+func (r *file) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model fileModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	var found agent.FileInfo
+	err := r.inContainer(ctx, model.FilePlace, func(_ *runner.Box, container driver.Container) (err error) {
+		found, err = container.Stat(ctx, model.Path.ValueString())
+		return err
+	})
+	if !refreshedInside(ctx, resp, err) {
+		return
+	}
+	model.SHA256 = types.StringValue(found.SHA256)
+	if mode, _ := parseMode(model.Mode.ValueString()); mode != found.Mode.Perm() {
+		model.Mode = formatMode(found.Mode)
+	}
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+func (r *file) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	var model fileModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	deletedInside(&resp.Diagnostics, r.inContainer(ctx, model.FilePlace, func(box *runner.Box, container driver.Container) error {
+		// Terraform destroys files before their instance, so they would be missing from its snapshot.
+		if box.Termination != nil {
+			return nil
+		}
+		return container.Remove(ctx, model.Path.ValueString())
+	}))
+}

@@ -1,0 +1,211 @@
+package resources
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type gitCheckout struct{ base }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*gitCheckout)(nil)
+	_ resource.ResourceWithModifyPlan     = (*gitCheckout)(nil)
+)
+
+// gitSource is the arguments that a checkout and a snapshot's git step share.
+type gitSource struct {
+	URL        types.String `tfsdk:"url"`
+	Ref        types.String `tfsdk:"ref"`
+	Path       types.String `tfsdk:"path"`
+	Depth      types.Int64  `tfsdk:"depth"`
+	KnownHosts types.String `tfsdk:"known_hosts"`
+}
+
+func gitSourceAttributes() tfschema.Attributes {
+	return tfschema.Attributes{
+		"url":         tfschema.Required.String("An HTTPS or SSH URL, `USER@HOST:PATH`, or a local path. It holds no credential."),
+		"ref":         tfschema.Optional.String("A branch, a tag or a full commit hash. Default: the default branch."),
+		"path":        tfschema.Required.String("The absolute directory of the work tree in the sandbox."),
+		"depth":       tfschema.Optional.Int64("How many commits of history to bring. Default: all."),
+		"known_hosts": tfschema.Optional.String("SSH host keys to trust besides those in `~/.ssh/known_hosts`, in that file's format."),
+	}
+}
+
+func (m gitSource) decode(d *tfschema.Decoder) git.Checkout {
+	d.Known(m.Depth)
+	return git.Checkout{URL: d.String(m.URL), Ref: d.String(m.Ref), Path: d.String(m.Path), Depth: int(m.Depth.ValueInt64())}
+}
+
+type gitCheckoutModel struct {
+	Instance types.String `tfsdk:"instance"`
+	gitSource
+	Branch    types.String `tfsdk:"branch"`
+	UserName  types.String `tfsdk:"user_name"`
+	UserEmail types.String `tfsdk:"user_email"`
+	Config    types.Map    `tfsdk:"config"`
+	Remotes   types.Map    `tfsdk:"remotes"`
+	Token     types.String `tfsdk:"token_wo"`
+	SSHKey    types.String `tfsdk:"ssh_key_wo"`
+	Triggers  types.Map    `tfsdk:"triggers"`
+	Force     types.Bool   `tfsdk:"force"`
+
+	Commit        types.String `tfsdk:"commit"`
+	FetchedCommit types.String `tfsdk:"fetched_commit"`
+	Dirty         types.Bool   `tfsdk:"dirty"`
+}
+
+func (r *gitCheckout) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	optional, computed := tfschema.Optional, tfschema.Computed
+	token := optional.String("A token for HTTPS, or `USER:TOKEN`. It reaches neither the sandbox nor state.")
+	key := optional.String("A private key for SSH. Default: the SSH agent's. It reaches neither the sandbox nor state.")
+	token.WriteOnly, token.Sensitive, key.WriteOnly, key.Sensitive = true, true, true, true
+	resp.Schema = gitSourceAttributes().With(tfschema.Attributes{
+		"instance":   tfschema.Required.String(tfschema.InstanceDescription),
+		"branch":     optional.String("A local branch to start at the commit."),
+		"user_name":  optional.String("`user.name` in the checkout's configuration."),
+		"user_email": optional.String("`user.email` in the checkout's configuration."),
+		"config":     optional.StringMap("Further git settings, such as `pull.rebase`."),
+		"remotes":    optional.StringMap("The URLs of remotes other than `origin`, by name."),
+		"token_wo":   token,
+		"ssh_key_wo": key,
+		"triggers":   optional.StringMap("Values whose change resolves `ref` again."),
+		"force":      optional.Bool("Check out again even over changes and commits made in the sandbox. Default `false`."),
+
+		"commit":         computed.String("The commit of `HEAD`, as of the last refresh."),
+		"fetched_commit": computed.String("The commit that `ref` was resolved to."),
+		"dirty":          computed.Bool("Whether anything is modified, staged or untracked, as of the last refresh."),
+	}).Resource("A git checkout in an instance. The provider fetches it, so the sandbox needs neither git, a network nor the credential. Destroy leaves the files.")
+}
+
+func (m gitCheckoutModel) decode(diags *diag.Diagnostics) (runner.CheckoutJob, bool) {
+	var d tfschema.Decoder
+	d.Checked("instance", m.Instance, engine.CheckID)
+	job := runner.CheckoutJob{Checkout: m.gitSource.decode(&d), Force: m.Force.ValueBool(), Credentials: git.Credentials{
+		Token: m.Token.ValueString(), SSHKey: m.SSHKey.ValueString(), KnownHosts: m.KnownHosts.ValueString(),
+	}}
+	job.Branch, job.UserName, job.UserEmail = d.String(m.Branch), d.String(m.UserName), d.String(m.UserEmail)
+	job.Config, job.Remotes = d.StringMap(m.Config), d.StringMap(m.Remotes)
+	if m.URL.IsUnknown() || m.Path.IsUnknown() {
+		d.Problems.Check("", job.Validate())
+	} else {
+		d.Problems.Check("", job.ValidateComplete())
+	}
+	return job, d.Report(diags)
+}
+
+// sameRef reports whether ref stays pinned to the commit that it was resolved to.
+func (m gitCheckoutModel) sameRef(prior gitCheckoutModel) bool {
+	return m.URL.Equal(prior.URL) && m.Ref.Equal(prior.Ref) && m.Triggers.Equal(prior.Triggers)
+}
+
+// sameCheckout reports whether the sandbox needs no change.
+func (m gitCheckoutModel) sameCheckout(prior gitCheckoutModel) bool {
+	return m.sameRef(prior) && m.Depth.Equal(prior.Depth) && m.Branch.Equal(prior.Branch) && m.UserName.Equal(prior.UserName) &&
+		m.UserEmail.Equal(prior.UserEmail) && m.Config.Equal(prior.Config) && m.Remotes.Equal(prior.Remotes)
+}
+
+func (r *gitCheckout) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model gitCheckoutModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.decode(&resp.Diagnostics)
+	}
+}
+
+func (r *gitCheckout) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	diags := &resp.Diagnostics
+	var model, prior gitCheckoutModel
+	if req.Plan.Raw.IsNull() || req.State.Raw.IsNull() ||
+		!tfschema.Collect(diags, req.Plan.Get(ctx, &model)) || !tfschema.Collect(diags, req.State.Get(ctx, &prior)) {
+		return
+	}
+	resp.RequiresReplace.Append(path.Root("instance"), path.Root("path"))
+	if model.sameRef(prior) {
+		model.FetchedCommit = prior.FetchedCommit
+	}
+	if model.sameCheckout(prior) {
+		model.Commit, model.Dirty = prior.Commit, prior.Dirty
+	}
+	diags.Append(resp.Plan.Set(ctx, model)...)
+}
+
+func (r *gitCheckout) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	r.checkOut(ctx, &resp.Diagnostics, req.Config, gitCheckoutModel{}, &resp.State)
+}
+
+func (r *gitCheckout) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var model, prior gitCheckoutModel
+	if !tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) || !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &prior)) {
+		return
+	}
+	if model.sameCheckout(prior) {
+		resp.State.Raw = req.Plan.Raw
+		return
+	}
+	r.checkOut(ctx, &resp.Diagnostics, req.Config, prior, &resp.State)
+}
+
+// checkOut reads the configuration, which alone has the credentials.
+func (r *gitCheckout) checkOut(ctx context.Context, diags *diag.Diagnostics, config tfsdk.Config, prior gitCheckoutModel, state *tfsdk.State) {
+	var model gitCheckoutModel
+	if !tfschema.Collect(diags, config.Get(ctx, &model)) {
+		return
+	}
+	job, _ := model.decode(diags)
+	if job.Replaces = prior.FetchedCommit.ValueString(); model.sameRef(prior) {
+		job.Commit = job.Replaces
+	}
+	var made runner.Checkout
+	var status git.Status
+	box, err := r.engine.Running(ctx, model.Instance.ValueString())
+	if err == nil {
+		made, err = r.engine.Git().CheckOut(ctx, box, job)
+	}
+	if err == nil {
+		status, err = r.engine.Git().Inspect(ctx, box, job.Path)
+	}
+	if !tfschema.OK(diags, "Could not check out the repository", err) {
+		return
+	}
+	for _, omission := range made.Omissions {
+		diags.AddWarning("The checkout is incomplete", omission)
+	}
+	model.Token, model.SSHKey = types.StringNull(), types.StringNull()
+	model.Commit, model.FetchedCommit, model.Dirty = types.StringValue(status.Commit), types.StringValue(made.Commit), types.BoolValue(status.Dirty)
+	diags.Append(state.Set(ctx, model)...)
+}
+
+func (r *gitCheckout) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model gitCheckoutModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	box, err := r.engine.Running(ctx, model.Instance.ValueString())
+	if !refreshedInside(ctx, resp, err) {
+		return
+	}
+	status, err := r.engine.Git().Inspect(ctx, box, model.Path.ValueString())
+	// What the workload does to its own repository must not block every plan, and destroy with them.
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !engine.HasEnded(err) {
+		resp.Diagnostics.AddWarning("Could not read the checkout", "commit and dirty keep their last values: "+err.Error())
+		return
+	}
+	if refreshedInside(ctx, resp, err) {
+		model.Commit, model.Dirty = types.StringValue(status.Commit), types.BoolValue(status.Dirty)
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+// Delete leaves the files, which may hold work.
+func (r *gitCheckout) Delete(context.Context, resource.DeleteRequest, *resource.DeleteResponse) {}

@@ -1,0 +1,179 @@
+package resources
+
+import (
+	"context"
+
+	"github.com/hashicorp/terraform-plugin-framework-timeouts/resource/timeouts"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type instance struct{ base }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*instance)(nil)
+	_ resource.ResourceWithModifyPlan     = (*instance)(nil)
+	_ resource.ResourceWithImportState    = (*instance)(nil)
+)
+
+// startedInstance is what the instance resource and its ephemeral twin share.
+type startedInstance struct {
+	origin
+	Labels       types.Map  `tfsdk:"labels"`
+	WaitForReady types.Bool `tfsdk:"wait_for_ready"`
+	tfschema.Instance
+}
+
+func startedInstanceAttributes() tfschema.Attributes {
+	return originAttributes("the sandbox").With(tfschema.InstanceAttributes(tfschema.Computed)).With(tfschema.Attributes{
+		"labels":         tfschema.Optional.StringMap("Tags that listings filter by."),
+		"wait_for_ready": tfschema.Optional.Bool("Wait until the template's `ready` script passes. Default `true`."),
+	})
+}
+
+// decode validates as well. known says whether the job has its template.
+func (m startedInstance) decode(d *tfschema.Decoder) (job engine.InstanceJob, known bool) {
+	d.ExactlyOne(m.alternatives()...)
+	job = engine.InstanceJob{Labels: d.Labels(m.Labels), WaitForReady: m.WaitForReady.IsNull() || m.WaitForReady.ValueBool()}
+	if template := m.resolve(d); template != nil {
+		job.Template, known = *template, true
+	}
+	return job, known
+}
+
+type instanceModel struct {
+	startedInstance
+	Termination types.Object   `tfsdk:"snapshot_on_termination"`
+	Timeouts    timeouts.Value `tfsdk:"timeouts"`
+}
+
+func terminationAttributes() tfschema.Attributes {
+	return tfschema.AddressAttributes().With(tfschema.Attributes{"bucket": tfschema.Optional.String("The bucket's URL. Default: the provider's.")})
+}
+
+func (r *instance) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	resp.Schema = startedInstanceAttributes().With(tfschema.Attributes{
+		"snapshot_on_termination": tfschema.Optional.Object(
+			"A snapshot to publish the sandbox's files under when it is destroyed or replaced. Expiry then keeps the files until that happens.", terminationAttributes()),
+		"timeouts": timeouts.Attributes(ctx, timeouts.Opts{Create: true, Delete: true}),
+	}).Resource("A running sandbox that outlives the apply. One that has expired or died is planned anew.")
+}
+
+func (m instanceModel) decode(ctx context.Context, diags *diag.Diagnostics) (job engine.InstanceJob, known bool) {
+	var d tfschema.Decoder
+	job, known = m.startedInstance.decode(&d)
+	job.Lasting = true
+	if target := tfschema.Object[tfschema.Address](ctx, &d, m.Termination); target != nil {
+		target.Validate(&d, "snapshot_on_termination")
+		job.Termination = &driver.SnapshotTarget{Name: target.Name.ValueString(), Bucket: target.Bucket.ValueString()}
+	}
+	return job, d.Report(diags) && known
+}
+
+func (r *instance) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model instanceModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.decode(ctx, &resp.Diagnostics)
+	}
+}
+
+// ModifyPlan compares specs, so that another spelling of the same template replaces nothing.
+// A sandbox that has ended is replaced rather than dropped, which lets destroy save its files.
+func (r *instance) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	diags := &resp.Diagnostics
+	var model, prior instanceModel
+	if req.Plan.Raw.IsNull() || !tfschema.Collect(diags, req.Config.Get(ctx, &model)) {
+		return
+	}
+	if !req.State.Raw.IsNull() {
+		diags.Append(req.State.Get(ctx, &prior)...)
+	}
+	job, known := model.decode(ctx, diags)
+	if known && prior.Spec.ValueString() == job.Template.Spec() && prior.Status.ValueString() == string(driver.Running) {
+		model.Instance = prior.Instance
+		diags.Append(resp.Plan.Set(ctx, model)...)
+		return
+	}
+	tfschema.Recompute(diags, req.Config, &resp.Plan)
+	if known {
+		diags.Append(resp.Plan.SetAttribute(ctx, path.Root("spec"), job.Template.Spec())...)
+		warning, err := r.engine.CheckRunnable(ctx, job.Template)
+		tfschema.Enforceable(diags, warning, err)
+	}
+	if resp.RequiresReplace.Append(path.Root("spec")); prior.Status.ValueString() != string(driver.Running) {
+		resp.RequiresReplace.Append(path.Root("status"))
+	}
+}
+
+func (r *instance) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	var model instanceModel
+	if !tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) {
+		return
+	}
+	job, ok := model.decode(ctx, &resp.Diagnostics)
+	starting, cancel := withTimeout(ctx, &resp.Diagnostics, "create", model.Timeouts.Create)
+	defer cancel()
+	if !ok {
+		return
+	}
+	info, err := r.engine.StartInstance(starting, job)
+	if tfschema.OK(&resp.Diagnostics, "Could not start the sandbox", err) {
+		model.Instance = tfschema.EncodeInstance(engine.Instance{Info: info})
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+func (r *instance) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model instanceModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	found, err := r.engine.Instance(ctx, model.ID.ValueString())
+	if !refreshed(ctx, resp, err, driver.ErrNotFound) {
+		return
+	}
+	if model.Spec.IsNull() { // it is being imported
+		model.Template = types.StringValue(found.Metadata.Template.Spec())
+		if target := found.Metadata.Termination; target != nil {
+			var problems diag.Diagnostics
+			model.Termination, problems = types.ObjectValueFrom(ctx, model.Termination.AttributeTypes(ctx),
+				tfschema.Address{Name: types.StringValue(target.Name), Bucket: types.StringValue(target.Bucket)})
+			resp.Diagnostics.Append(problems...)
+		}
+	}
+	model.Instance, model.Labels = tfschema.EncodeInstance(found), tfschema.RefreshedMap(model.Labels, found.Metadata.Labels)
+	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+}
+
+func (r *instance) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var model instanceModel
+	if !tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) {
+		return
+	}
+	job, ok := model.decode(ctx, &resp.Diagnostics)
+	if ok && tfschema.OK(&resp.Diagnostics, "Could not update the sandbox", r.engine.UpdateInstance(ctx, model.ID.ValueString(), job)) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+func (r *instance) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	var model instanceModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	ctx, cancel := withTimeout(ctx, &resp.Diagnostics, "delete", model.Timeouts.Delete)
+	defer cancel()
+	tfschema.OK(&resp.Diagnostics, "Could not delete the sandbox", r.engine.DeleteInstance(ctx, model.ID.ValueString()))
+}
+
+func (r *instance) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+	if tfschema.OK(&resp.Diagnostics, "The import ID must be one that `sandboxctl ls` shows", engine.CheckID(req.ID)) {
+		resource.ImportStatePassthroughID(ctx, path.Root("id"), req, resp)
+	}
+}

@@ -1,0 +1,147 @@
+package resources
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type process struct{ base }
+
+var (
+	_ resource.ResourceWithValidateConfig = (*process)(nil)
+	_ resource.ResourceWithModifyPlan     = (*process)(nil)
+)
+
+type processModel struct {
+	Instance  types.String `tfsdk:"instance"`
+	Container types.String `tfsdk:"container"`
+	tfschema.Command
+	Ready    types.String `tfsdk:"ready"`
+	Restart  types.Bool   `tfsdk:"restart"`
+	Triggers types.Map    `tfsdk:"triggers"`
+	observedProcess
+}
+
+type observedProcess struct {
+	tfschema.Process
+	Stdout types.String `tfsdk:"stdout"`
+	Stderr types.String `tfsdk:"stderr"`
+}
+
+func (r *process) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	optional := tfschema.Optional
+	resp.Schema = tfschema.CommandAttributes("").With(tfschema.ProcessAttributes()).With(tfschema.Attributes{
+		"instance":         tfschema.Required.String(tfschema.InstanceDescription),
+		"container":        optional.String(tfschema.ContainerDescription),
+		"ready":            optional.String("A script that is retried until it passes, for up to the template's `startup_timeout_seconds`."),
+		"restart":          optional.Bool("Plan the process anew once it has exited. Default `false`."),
+		"triggers":         optional.StringMap("Values whose change replaces the process."),
+		"stdin":            optional.String("Text for standard input. Without it, input stays open for `sandboxctl attach`."),
+		"allow_failure":    optional.Bool("Do not fail the apply when the process has already failed by its end. Default `false`."),
+		"max_output_bytes": optional.Int64("How much of the end of each stream to keep. Default 1 MiB, at most 2 MiB."),
+		"stdout":           tfschema.Computed.String("The end of standard output, as of the last refresh."),
+		"stderr":           tfschema.Computed.String("The end of standard error, as of the last refresh."),
+	}).Resource("A background command in an instance. Destroy ends it and all that it started.")
+}
+
+func (m processModel) decode(diags *diag.Diagnostics) (spec.Command, runner.Background, bool) {
+	var d tfschema.Decoder
+	d.Checked("instance", m.Instance, engine.CheckID)
+	command := m.Decode(&d, "")
+	d.Problems.Check("", engine.CommandJob{Command: command}.ValidateParts())
+	if m.MaxOutputBytes.ValueInt64() > agent.OutputBufferBytes {
+		d.Problems.Addf("max_output_bytes", "a sandbox keeps the last %d bytes of a process's streams; write at most that, or redirect the output to a file", agent.OutputBufferBytes)
+	}
+	return command, runner.Background{Container: d.String(m.Container), Ready: d.Checked("ready", m.Ready, spec.CheckReady)}, d.Report(diags)
+}
+
+func (m *processModel) observe(ctx context.Context, found engine.Process) error {
+	stdout, stderr, err := found.Tails(ctx, *cmp.Or(m.MaxOutputBytes.ValueInt64Pointer(), new(int64(spec.DefaultOutputBytes))))
+	m.observedProcess = observedProcess{Process: tfschema.EncodeProcess(found), Stdout: types.StringValue(stdout), Stderr: types.StringValue(stderr)}
+	return err
+}
+
+func (r *process) ValidateConfig(ctx context.Context, req resource.ValidateConfigRequest, resp *resource.ValidateConfigResponse) {
+	var model processModel
+	if tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
+		model.decode(&resp.Diagnostics)
+	}
+}
+
+func (r *process) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	diags := &resp.Diagnostics
+	var model, prior processModel
+	if req.Plan.Raw.IsNull() || req.State.Raw.IsNull() ||
+		!tfschema.Collect(diags, req.Plan.Get(ctx, &model)) || !tfschema.Collect(diags, req.State.Get(ctx, &prior)) {
+		return
+	}
+	tfschema.ReplaceOnChange(resp, "restart", "allow_failure", "ready")
+	if model.Restart.ValueBool() && !prior.Running.ValueBool() {
+		tfschema.Recompute(diags, req.Config, &resp.Plan)
+		resp.RequiresReplace.Append(path.Root("running"))
+		return
+	}
+	model.observedProcess = prior.observedProcess
+	diags.Append(resp.Plan.Set(ctx, model)...)
+}
+
+func (r *process) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	diags := &resp.Diagnostics
+	var model processModel
+	if !tfschema.Collect(diags, req.Plan.Get(ctx, &model)) {
+		return
+	}
+	command, options, _ := model.decode(diags)
+	started := engine.Process{ContainerName: options.Container}
+	var err error
+	if started.Box, err = r.engine.Running(ctx, model.Instance.ValueString()); err == nil {
+		started.Process, err = started.Box.StartBackground(ctx, command, options)
+	}
+	if tfschema.OK(diags, "Could not start the process", err) {
+		// It runs, so it goes into state even if this fails.
+		tfschema.OK(diags, "Could not read the process's output", model.observe(ctx, started))
+		diags.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+func (r *process) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	var model processModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	found, err := r.engine.Process(ctx, model.ID.ValueString())
+	if err == nil {
+		err = model.observe(ctx, found)
+	}
+	if refreshedInside(ctx, resp, err) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
+}
+
+// Update stores arguments that the running process does not depend on.
+func (r *process) Update(_ context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	resp.State.Raw = req.Plan.Raw
+}
+
+func (r *process) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	var model processModel
+	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
+		return
+	}
+	found, err := r.engine.Process(ctx, model.ID.ValueString())
+	if err == nil {
+		err = found.Box.EndProcess(ctx, found.ContainerName, found.ID)
+	}
+	deletedInside(&resp.Diagnostics, err)
+}
