@@ -48,12 +48,14 @@ linters:
         spec:
           list-mode: lax
           files: ["**/internal/spec/**", "!$test"]
-          allow: [github.com/sandbox-iac/terraform-provider-sandbox/internal/egress]
+          allow:
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/egress
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/secret
           deny:
             - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal, desc: it is above this package }
         helper-program:
           list-mode: strict
-          files: ["**/internal/{agent,egress,layer,scratch}/**", "!$test"]
+          files: ["**/internal/{agent,egress,layer,scratch,secret}/**", "!$test"]
           allow:
             - $gostd
             - golang.org/x
@@ -67,6 +69,7 @@ linters:
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/egress
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/layer
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/secret
   exclusions:
     presets: [std-error-handling]
 

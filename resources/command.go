@@ -27,7 +27,7 @@ type commandModel struct {
 }
 
 func (r *command) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
-	resp.Schema = recordedCommandAttributes().With(tfschema.Attributes{
+	resp.Schema = recordedCommandAttributes(true).With(tfschema.Attributes{
 		"triggers": tfschema.Optional.StringMap("Values whose change runs the command again."),
 		"inputs":   tfschema.Computed.StringMap("A hash of each entry of `files`, so that a plan names what was edited."),
 	}).Resource("Runs a command once, and again when an argument or a file changes, and records its result.")
@@ -70,19 +70,20 @@ func (r *command) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest
 }
 
 func (r *command) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	r.run(ctx, &resp.Diagnostics, req.Plan, &resp.State)
+	r.run(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State)
 }
 
 func (r *command) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	r.run(ctx, &resp.Diagnostics, req.Plan, &resp.State)
+	r.run(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State)
 }
 
-func (r *command) run(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State) {
+func (r *command) run(ctx context.Context, diags *diag.Diagnostics, config tfsdk.Config, plan tfsdk.Plan, state *tfsdk.State) {
 	var model commandModel
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
 	decoded, _ := model.decode(diags, model.OutputFiles)
+	decoded.Secrets = tfschema.SecretsIn(ctx, diags, config)
 	var err error
 	if decoded.Hashes = new(tfschema.Decoder).StringMap(model.Inputs); model.Inputs.IsUnknown() {
 		decoded.Hashes, err = decoded.Files.HashAll(ctx)

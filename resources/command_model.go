@@ -19,11 +19,13 @@ type commandArguments struct {
 	Container types.String `tfsdk:"container"`
 	tfschema.Command
 	tfschema.Files
+	tfschema.Secrets
 }
 
-func commandArgumentAttributes() tfschema.Attributes {
+// stored says whether Terraform would keep the arguments, were they not write-only.
+func commandArgumentAttributes(stored bool) tfschema.Attributes {
 	optional := tfschema.Optional
-	return tfschema.CommandAttributes("1 MiB").With(tfschema.FilesAttributes()).With(originAttributes("a throwaway sandbox")).With(tfschema.Attributes{
+	return tfschema.CommandAttributes("1 MiB").With(tfschema.FilesAttributes()).With(tfschema.SecretsAttributes("the command", stored)).With(originAttributes("a throwaway sandbox")).With(tfschema.Attributes{
 		"instance":  optional.String("The `id` of a `sandbox_instance` to run in. Set one of `instance`, `template` and `image`."),
 		"container": optional.String(tfschema.ContainerDescription),
 	})
@@ -45,7 +47,7 @@ func (m commandArguments) decode(diags *diag.Diagnostics, outputFiles types.List
 		Instance: d.Checked("instance", m.Instance, engine.CheckID), Container: d.String(m.Container),
 		Command: m.Command.Decode(&d, ""), Files: m.Files.Decode(&files, ""), OutputFiles: d.Strings("output_files", outputFiles),
 	}}
-	decoded.filesKnown = !files.Unknown
+	decoded.filesKnown, decoded.Secrets = !files.Unknown, m.Secrets.Decode(&d)
 	d.Problems.Check("", decoded.ValidateParts())
 	if template := m.resolve(&d); template != nil {
 		decoded.Template, decoded.throwaway = *template, []spec.Template{*template}
@@ -65,8 +67,8 @@ type recordedCommand struct {
 	OutputsBase64 types.Map    `tfsdk:"outputs_base64"`
 }
 
-func recordedCommandAttributes() tfschema.Attributes {
-	return commandArgumentAttributes().With(tfschema.ResultAttributes()).With(tfschema.Attributes{
+func recordedCommandAttributes(stored bool) tfschema.Attributes {
+	return commandArgumentAttributes(stored).With(tfschema.ResultAttributes()).With(tfschema.Attributes{
 		"output_files":   tfschema.Optional.Strings("Files to read once the command has ended, each of at most `max_output_bytes`."),
 		"stdout_base64":  tfschema.Computed.String("The exact bytes of standard output that were kept."),
 		"outputs":        tfschema.Computed.StringMap("The text of each of `output_files`, by path."),

@@ -13,7 +13,7 @@ type ephemeralCommand struct{ ephemeralBase }
 var _ ephemeral.EphemeralResourceWithValidateConfig = (*ephemeralCommand)(nil)
 
 func (r *ephemeralCommand) Schema(_ context.Context, _ ephemeral.SchemaRequest, resp *ephemeral.SchemaResponse) {
-	resp.Schema = recordedCommandAttributes().Ephemeral("Runs a command in every plan and every apply, and keeps its result out of state.")
+	resp.Schema = recordedCommandAttributes(false).Ephemeral("Runs a command in every plan and every apply, and keeps its result out of state.")
 }
 
 func (r *ephemeralCommand) ValidateConfig(ctx context.Context, req ephemeral.ValidateConfigRequest, resp *ephemeral.ValidateConfigResponse) {

@@ -28,7 +28,7 @@ func (a *execAction) Metadata(_ context.Context, _ action.MetadataRequest, resp 
 }
 
 func (a *execAction) Schema(_ context.Context, _ action.SchemaRequest, resp *action.SchemaResponse) {
-	resp.Schema = commandArgumentAttributes().Action("Runs a command and streams its output to the terminal. Needs Terraform 1.14 or later.")
+	resp.Schema = commandArgumentAttributes(true).Action("Runs a command and streams its output to the terminal. Needs Terraform 1.14 or later.")
 }
 
 func (a *execAction) Configure(_ context.Context, req action.ConfigureRequest, _ *action.ConfigureResponse) {

@@ -27,6 +27,7 @@ type processModel struct {
 	Instance  types.String `tfsdk:"instance"`
 	Container types.String `tfsdk:"container"`
 	tfschema.Command
+	tfschema.Secrets
 	Ready    types.String `tfsdk:"ready"`
 	Restart  types.Bool   `tfsdk:"restart"`
 	Triggers types.Map    `tfsdk:"triggers"`
@@ -41,7 +42,7 @@ type observedProcess struct {
 
 func (r *process) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	optional := tfschema.Optional
-	resp.Schema = tfschema.CommandAttributes("").With(tfschema.ProcessAttributes()).With(tfschema.Attributes{
+	resp.Schema = tfschema.CommandAttributes("").With(tfschema.ProcessAttributes()).With(tfschema.SecretsAttributes("the process", true)).With(tfschema.Attributes{
 		"instance":         tfschema.Required.String(tfschema.InstanceDescription),
 		"container":        optional.String(tfschema.ContainerDescription),
 		"ready":            optional.String("A script that is retried until it passes, for up to the template's `startup_timeout_seconds`."),
@@ -58,8 +59,8 @@ func (r *process) Schema(_ context.Context, _ resource.SchemaRequest, resp *reso
 func (m processModel) decode(diags *diag.Diagnostics) (spec.Command, runner.Background, bool) {
 	var d tfschema.Decoder
 	d.Checked("instance", m.Instance, engine.CheckID)
-	command := m.Decode(&d, "")
-	d.Problems.Check("", engine.CommandJob{Command: command}.ValidateParts())
+	command := m.Command.Decode(&d, "")
+	d.Problems.Check("", engine.CommandJob{Command: command, Secrets: m.Secrets.Decode(&d)}.ValidateParts())
 	if m.MaxOutputBytes.ValueInt64() > agent.OutputBufferBytes {
 		d.Problems.Addf("max_output_bytes", "a sandbox keeps the last %d bytes of a process's streams; write at most that, or redirect the output to a file", agent.OutputBufferBytes)
 	}
@@ -103,6 +104,10 @@ func (r *process) Create(ctx context.Context, req resource.CreateRequest, resp *
 		return
 	}
 	command, options, _ := model.decode(diags)
+	options.Secrets = tfschema.SecretsIn(ctx, diags, req.Config)
+	if !tfschema.OK(diags, "", options.Secrets.ValidateValues()) {
+		return
+	}
 	started := engine.Process{ContainerName: options.Container}
 	var err error
 	if started.Box, err = r.engine.Running(ctx, model.Instance.ValueString()); err == nil {

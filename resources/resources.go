@@ -22,6 +22,7 @@ import (
 func All() []func() resource.Resource {
 	return []func() resource.Resource{
 		func() resource.Resource { return &snapshotBucket{base: base{name: "sandbox_snapshot_bucket"}} },
+		func() resource.Resource { return &networkPolicy{named{base{name: "sandbox_network_policy"}}} },
 		func() resource.Resource { return &template{named{base{name: "sandbox_template"}}} },
 		func() resource.Resource { return &snapshot{named{base{name: "sandbox_snapshot"}}} },
 		func() resource.Resource { return &instance{base{name: "sandbox_instance"}} },

@@ -53,23 +53,24 @@ func (r *snapshot) ValidateConfig(ctx context.Context, req resource.ValidateConf
 }
 
 func (r *snapshot) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	r.bake(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bake.Job{Mode: bucket.Create})
+	r.bake(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State, resp.Private, bake.Job{Mode: bucket.Create})
 }
 
 func (r *snapshot) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
 	var prior snapshotModel
 	if tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &prior)) {
 		job := bake.Job{Mode: bucket.Replace, Last: loadSummary(ctx, req.Private), LastDigest: prior.Digest.ValueString()}
-		r.bake(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, job)
+		r.bake(ctx, &resp.Diagnostics, req.Config, req.Plan, &resp.State, resp.Private, job)
 	}
 }
 
-func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, private privateState, job bake.Job) {
+func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, config tfsdk.Config, plan tfsdk.Plan, state *tfsdk.State, private privateState, job bake.Job) {
 	var model snapshotModel
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
 	written := model
+	written.Secrets = tfschema.WrittenSecrets(ctx, diags, config)
 	if written.Image = types.StringNull(); written.Template.IsNull() {
 		written.Image = model.BaseImage
 	}

@@ -20,16 +20,18 @@ import (
 
 type snapshotModel struct {
 	tfschema.Entry
-	Template    types.String `tfsdk:"template"`
-	Instance    types.String `tfsdk:"instance"`
-	Container   types.String `tfsdk:"container"`
-	Steps       types.List   `tfsdk:"steps"`
-	Checks      types.List   `tfsdk:"checks"`
-	Env         types.Map    `tfsdk:"env"`
-	Triggers    types.Map    `tfsdk:"triggers"`
-	Platform    types.String `tfsdk:"platform"`
-	Compression types.String `tfsdk:"compression"`
+	Template      types.String `tfsdk:"template"`
+	Instance      types.String `tfsdk:"instance"`
+	Container     types.String `tfsdk:"container"`
+	Steps         types.List   `tfsdk:"steps"`
+	Checks        types.List   `tfsdk:"checks"`
+	Env           types.Map    `tfsdk:"env"`
+	Triggers      types.Map    `tfsdk:"triggers"`
+	Platform      types.String `tfsdk:"platform"`
+	Compression   types.String `tfsdk:"compression"`
+	NetworkPolicy types.String `tfsdk:"network_policy"`
 	tfschema.Limits
+	tfschema.Secrets
 	Timeouts timeouts.Value `tfsdk:"timeouts"`
 
 	tfschema.Version
@@ -44,41 +46,51 @@ type stepModel struct {
 	Name     types.String `tfsdk:"name"`
 	Triggers types.Map    `tfsdk:"triggers"`
 	Git      types.Object `tfsdk:"git"`
+	Secrets  types.List   `tfsdk:"secrets"`
 	tfschema.Files
 	tfschema.Command
 }
 
 type stepGitModel struct {
 	gitSource
+	TokenSecret  types.String `tfsdk:"token_secret"`
+	SSHKeySecret types.String `tfsdk:"ssh_key_secret"`
 }
 
 type checkModel struct {
-	Name types.String `tfsdk:"name"`
+	Name    types.String `tfsdk:"name"`
+	Secrets types.List   `tfsdk:"secrets"`
 	tfschema.Command
 }
 
 func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	optional, computed := tfschema.Optional, tfschema.Computed
 	check := tfschema.CommandAttributes("64 KiB").With(tfschema.Attributes{
-		"name": tfschema.Required.String("The key in `results`."),
+		"name":    tfschema.Required.String("The key in `results`."),
+		"secrets": optional.Strings("The keys of `secrets_wo` and `secret_files_wo` that it gets. Default: none."),
 	})
 	step := check.With(tfschema.FilesAttributes()).With(tfschema.Attributes{
 		"triggers": optional.StringMap("Values whose change reruns this step and those after it, and resolves its git ref again."),
-		"git":      optional.Object("A repository to check out before the step's files arrive. Its ref stays pinned until `url`, `ref` or `triggers` changes.", gitSourceAttributes()),
+		"git": optional.Object("A repository to check out before the step's files arrive. Its ref stays pinned until `url`, `ref` or `triggers` changes.", gitSourceAttributes().With(tfschema.Attributes{
+			"token_secret":   optional.String("The key of the secret that is the token for HTTPS. The step does not get it."),
+			"ssh_key_secret": optional.String("The key of the secret that is the private key for SSH. The step does not get it."),
+		})),
 	})
-	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).With(tfschema.Attributes{
+	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).
+		With(tfschema.SecretsAttributes("the steps and checks that list them", true)).With(tfschema.Attributes{
 		"image": tfschema.Defaulted.String("As an argument, the image to start from. As an attribute, always the finished snapshot, " +
 			"as a reference by digest for any `image` argument."),
-		"template":    optional.String("The template to start from. " + tfschema.TemplateDescription),
-		"instance":    optional.String("The `id` of a `sandbox_instance` whose files to start from. It is captured once for each ID and `triggers`."),
-		"container":   optional.String("The sidecar of `instance` to capture. Default: the main container."),
-		"steps":       optional.Objects("What to do, in order. Each step runs on a writable root, as root unless it has a `user`, and is cached.", step),
-		"checks":      optional.Objects("Commands that must pass before the name moves. Each runs in a fresh restore, under the whole template, with no network.", check),
-		"env":         optional.StringMap("Variables for every step, which the image keeps."),
-		"triggers":    optional.StringMap("Values whose change resolves the base's tag again and reruns every step."),
-		"platform":    tfschema.Defaulted.String("`linux/amd64` or `linux/arm64`. Default: the driver's at the first bake."),
-		"compression": optional.String("`zstd` (the default) or `gzip`, for the layers that steps add."),
-		"timeouts":    timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
+		"template":       optional.String("The template to start from. " + tfschema.TemplateDescription),
+		"instance":       optional.String("The `id` of a `sandbox_instance` whose files to start from. It is captured once for each ID and `triggers`."),
+		"container":      optional.String("The sidecar of `instance` to capture. Default: the main container."),
+		"steps":          optional.Objects("What to do, in order. Each step runs on a writable root, as root unless it has a `user`, and is cached.", step),
+		"checks":         optional.Objects("Commands that must pass before the name moves. Each runs in a fresh restore, under the whole template, with no network.", check),
+		"env":            optional.StringMap("Variables for every step, which the image keeps."),
+		"triggers":       optional.StringMap("Values whose change resolves the base's tag again and reruns every step."),
+		"platform":       tfschema.Defaulted.String("`linux/amd64` or `linux/arm64`. Default: the driver's at the first bake."),
+		"network_policy": optional.String("What the steps may reach. Default: nothing. " + tfschema.PolicyDescription),
+		"compression":    optional.String("`zstd` (the default) or `gzip`, for the layers that steps add."),
+		"timeouts":       timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
 
 		"base_image": computed.String("The image that the snapshot starts from, as it was written."),
 		"digest":     computed.String("The digest of the snapshot's manifest."),
@@ -98,13 +110,16 @@ type decodedSnapshot struct {
 
 // decode validates as well. The model's Image must be the argument, not the attribute.
 func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (decodedSnapshot, bool) {
-	// Labels and limits decide nothing that is baked, so their being unknown does not matter.
+	// Labels, limits, the policy and secrets decide nothing that is baked, so their being unknown does not matter.
 	var d, aside tfschema.Decoder
 	decoded := decodedSnapshot{entry: m.Entry.Decode(&aside)}
 	recipe := &decoded.recipe
 	var err error
 	recipe.Limits, err = m.Limits.Decode(&aside).Apply(spec.Limits{})
 	aside.Problems.Check("", err)
+	recipe.Policy = *cmp.Or(aside.Policy(m.NetworkPolicy), &spec.Policy{})
+	recipe.Secrets = m.Secrets.Decode(&aside)
+	aside.Problems.Check("", recipe.Secrets.ValidateKeys())
 
 	d.ExactlyOne(tfschema.Alternative{Name: "image", Value: m.Image}, tfschema.Alternative{Name: "template", Value: m.Template},
 		tfschema.Alternative{Name: "instance", Value: m.Instance})
@@ -131,6 +146,9 @@ func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (dec
 	} else {
 		d.Problems.Check("", recipe.ValidateParts())
 	}
+	if decoded.recipeKnown && m.KeysKnown() {
+		d.Problems.Check("", recipe.ValidateSecrets())
+	}
 	aside.Report(diags)
 	return decoded, d.Report(diags)
 }
@@ -146,17 +164,20 @@ func (m snapshotModel) decodeCommands(ctx context.Context, d *tfschema.Decoder, 
 		field := fmt.Sprintf("steps[%d]", i)
 		var checkout *bake.Git
 		if written := tfschema.Object[stepGitModel](ctx, d, step.Git); written != nil {
-			checkout = &bake.Git{Checkout: written.decode(d), KnownHosts: written.KnownHosts.ValueString()}
+			checkout = &bake.Git{
+				Checkout: written.decode(d), KnownHosts: written.KnownHosts.ValueString(),
+				TokenSecret: d.String(written.TokenSecret), SSHKeySecret: d.String(written.SSHKeySecret),
+			}
 		}
 		recipe.Steps = append(recipe.Steps, bake.Step{
-			Git:  checkout,
+			Git: checkout, Secrets: d.Strings(field+".secrets", step.Secrets),
 			Name: nameOf(step.Name, field), Triggers: d.StringMap(step.Triggers),
 			Files: step.Files.Decode(d, field), Command: step.Command.Decode(d, field),
 		})
 	}
 	for i, check := range tfschema.Objects[checkModel](ctx, d, "checks", m.Checks) {
 		field := fmt.Sprintf("checks[%d]", i)
-		recipe.Checks = append(recipe.Checks, bake.Check{Name: nameOf(check.Name, field), Command: check.Decode(d, field)})
+		recipe.Checks = append(recipe.Checks, bake.Check{Name: nameOf(check.Name, field), Command: check.Decode(d, field), Secrets: d.Strings(field+".secrets", check.Secrets)})
 	}
 }
 

@@ -57,6 +57,7 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 	if decoded.recipeKnown {
 		r.planBake(ctx, diags, &model, prior, decoded.recipe, last)
 	}
+	model.Secrets = tfschema.NoSecrets()
 	diags.Append(resp.Plan.Set(ctx, model)...)
 }
 

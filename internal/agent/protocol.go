@@ -84,6 +84,10 @@ type ProcessSpec struct {
 	// newest. Any other waits for its output to be read, and is killed soon after
 	// nobody is waiting for it.
 	Background bool `json:"background,omitempty"`
+	// SecretFiles maps a path to content that is there only while the process runs, and is never captured.
+	SecretFiles map[string]string `json:"secret_files,omitempty"`
+	// Mask lists values to mask in the output, for a reader who will not know them.
+	Mask []string `json:"mask,omitempty"`
 }
 
 // WindowSize is the size of a terminal.

@@ -1,6 +1,7 @@
 package bake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 			return bucket.Details{}, err
 		}
 	}
-	if err := recipe.Validate(); err != nil {
+	if err := cmp.Or(recipe.Validate(), recipe.ValidateSecrets()); err != nil {
 		return bucket.Details{}, err
 	}
 	if err := b.resolveRefs(ctx, recipe, inputs); err != nil {
@@ -111,6 +112,11 @@ func (b Baker) make(ctx context.Context, recipe Recipe, inputs Inputs, pinned st
 	if intact {
 		change = recipe.Compare(keys, Summarize(last))
 	}
+	if change != NoChange {
+		if err := recipe.Secrets.ValidateValues(); err != nil {
+			return details, err
+		}
+	}
 	details = last
 	switch change {
 	case NewImage:
@@ -130,7 +136,7 @@ func (b Baker) make(ctx context.Context, recipe Recipe, inputs Inputs, pinned st
 	if change == NoChange {
 		return details, nil
 	}
-	checked, err := b.runChecks(ctx, recipe.Checks, details.Template)
+	checked, err := b.runChecks(ctx, recipe, details.Template.Image)
 	details.Results = append(details.Results, checked...)
 	return details, err
 }

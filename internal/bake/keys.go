@@ -33,6 +33,7 @@ type commandKey struct {
 	Cwd            string   `json:"cwd,omitempty"`
 	User           string   `json:"user,omitempty"`
 	Stdin          string   `json:"stdin,omitempty"`
+	Secrets        []string `json:"secrets,omitempty"`
 	MaxOutputBytes int64    `json:"max_output_bytes"`
 }
 
@@ -83,11 +84,11 @@ func hashOf[T rootKey | stepKey | refKey | imageKey | checksKey](key T) string {
 	return fmt.Sprintf("%x", sha256.Sum256(append([]byte(keyFormat+"\n"), encoded...)))
 }
 
-func keyOf(command spec.Command, t spec.Template) commandKey {
+func keyOf(command spec.Command, secrets []string, t spec.Template) commandKey {
 	invocation := command.Invocation(t.Interpreter)
 	return commandKey{
 		Argv: invocation.Argv, Script: invocation.Script, Env: t.Env.With(command.Env), Cwd: command.Cwd,
-		User: cmp.Or(command.User, t.User), Stdin: command.Stdin,
+		User: cmp.Or(command.User, t.User), Stdin: command.Stdin, Secrets: slices.Sorted(slices.Values(secrets)),
 		MaxOutputBytes: *cmp.Or(command.MaxOutputBytes, new(int64(spec.SnapshotOutputBytes))),
 	}
 }
@@ -170,7 +171,7 @@ func (r Recipe) Keys(baseDigest string, inputs Inputs) Keys {
 		t := r.StepTemplate(step)
 		previous = hashOf(stepKey{
 			Previous: previous, Git: checkout, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
-			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, t),
+			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, step.Secrets, t),
 		})
 		keys.Steps[i] = previous
 	}
@@ -182,10 +183,10 @@ func (r Recipe) checksKey() string {
 	if len(r.Checks) == 0 {
 		return ""
 	}
-	key := checksKey{Template: r.Restored("").Spec()}
+	key := checksKey{Template: r.CheckTemplate("").Spec()}
 	for _, check := range r.Checks {
 		key.Names = append(key.Names, check.Name)
-		key.Commands = append(key.Commands, keyOf(check.Command, r.Template))
+		key.Commands = append(key.Commands, keyOf(check.Command, check.Secrets, r.Template))
 		key.Timeouts = append(key.Timeouts, check.Command.TimeoutSeconds)
 	}
 	return hashOf(key)

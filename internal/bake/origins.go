@@ -65,7 +65,8 @@ func (b Baker) capture(ctx context.Context, recipe *Recipe) (digest string, err 
 }
 
 func (r Recipe) credentials(step Step) git.Credentials {
-	return git.Credentials{KnownHosts: step.Git.KnownHosts}
+	value := func(key string) string { return cmp.Or(r.Secrets.Env[key], r.Secrets.Files[key]) }
+	return git.Credentials{Token: value(step.Git.TokenSecret), SSHKey: value(step.Git.SSHKeySecret), KnownHosts: step.Git.KnownHosts}
 }
 
 // resolveRefs adds to inputs the commit of each git step that has none pinned.

@@ -31,8 +31,11 @@ type Recipe struct {
 	Triggers    map[string]string
 	Platform    v1.Platform
 	Compression image.Compression
-	// Limits are for the steps alone, and in no key.
+	// Limits and Policy are for the steps alone, and in no key.
 	Limits spec.Limits
+	Policy spec.Policy
+	// Secrets go to the steps and checks that list them. Only their names are in keys.
+	Secrets spec.Secrets
 }
 
 // A Step adds one layer.
@@ -43,12 +46,15 @@ type Step struct {
 	Git     *Git
 	Files   source.Files
 	Command spec.Command
+	Secrets []string
 }
 
 // Git is a step's checkout.
 type Git struct {
 	git.Checkout
 	KnownHosts string
+	// TokenSecret and SSHKeySecret are keys of the recipe's secrets. The step does not get those.
+	TokenSecret, SSHKeySecret string
 }
 
 // A Capture names a container whose files become the base.
@@ -58,6 +64,7 @@ type Capture struct{ Instance, Container string }
 type Check struct {
 	Name    string
 	Command spec.Command
+	Secrets []string
 }
 
 // No colon, which separates a step from a path in the keys of inputs.
@@ -156,7 +163,34 @@ func (r Recipe) StepTemplate(step Step) spec.Template {
 	if t.User = step.Command.User; t.User == "" {
 		t.User = "root"
 	}
-	return t
+	return t.WithPolicy(r.Policy)
+}
+
+// CheckTemplate is the sandbox that a check runs in: the restored one, with no network.
+func (r Recipe) CheckTemplate(snapshot string) spec.Template {
+	return r.Restored(snapshot).WithPolicy(spec.Policy{})
+}
+
+// ValidateSecrets checks that every secret that is asked for is there.
+func (r Recipe) ValidateSecrets() error {
+	var problems spec.Problems
+	check := func(field string, keys ...string) {
+		for _, key := range keys {
+			if key != "" {
+				problems.Check(field, r.Secrets.CheckKey(key))
+			}
+		}
+	}
+	for i, step := range r.Steps {
+		check(fmt.Sprintf("steps[%d].secrets", i), step.Secrets...)
+		if step.Git != nil {
+			check(fmt.Sprintf("steps[%d].git", i), step.Git.TokenSecret, step.Git.SSHKeySecret)
+		}
+	}
+	for i, c := range r.Checks {
+		check(fmt.Sprintf("checks[%d].secrets", i), c.Secrets...)
+	}
+	return problems.Err()
 }
 
 // imageEnv is the environment that the snapshot's image keeps.

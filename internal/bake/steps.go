@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -79,8 +80,11 @@ func (b Baker) launch(ctx context.Context, request runner.Request, recipe Recipe
 	return launcher.Launch(ctx, request)
 }
 
-func (b Baker) commandOptions() runner.Options {
-	return runner.Options{OutputBytes: spec.SnapshotOutputBytes, Stdout: b.Log, Stderr: b.Log}
+func (b Baker) commandOptions(recipe Recipe, secrets []string) runner.Options {
+	return runner.Options{
+		OutputBytes: spec.SnapshotOutputBytes, Stdout: b.Log, Stderr: b.Log,
+		Secrets: recipe.Secrets.Only(secrets), Mask: secret.NewOutputMatcher(recipe.Secrets.Values()),
+	}
 }
 
 func (b Baker) runStep(ctx context.Context, box *runner.Box, recipe Recipe, index int, inputs Inputs) (finished bucket.Step, succeeded bool, err error) {
@@ -93,7 +97,7 @@ func (b Baker) runStep(ctx context.Context, box *runner.Box, recipe Recipe, inde
 	}
 	result := runner.EmptyResult()
 	if !step.Command.IsEmpty() {
-		outcome, err := box.Run(ctx, step.Command, b.commandOptions())
+		outcome, err := box.Run(ctx, step.Command, b.commandOptions(recipe, step.Secrets))
 		if err = cmp.Or(err, outcome.Err(fmt.Sprintf("step %q", step.Name))); err != nil {
 			return finished, false, err
 		}
@@ -116,8 +120,9 @@ func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, r
 		return step, err
 	}
 	step = bucket.Step{MediaType: recipe.Compression.MediaType(), FinishedAt: time.Now().UTC()}
+	pack := secret.NewMatcher(recipe.Secrets.Values()).Guard(func(tar io.Writer) error { return container.Changes(ctx, tar) })
 	step.Layer, err = b.Bucket.WriteBlob(ctx, func(w io.Writer) (err error) {
-		step.DiffID, err = recipe.Compression.Compress(w, func(tar io.Writer) error { return container.Changes(ctx, tar) })
+		step.DiffID, err = recipe.Compression.Compress(w, pack)
 		return err
 	})
 	if err != nil {
@@ -127,9 +132,9 @@ func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, r
 }
 
 // runChecks gives each check a restore of its own, so that none depends on another.
-func (b Baker) runChecks(ctx context.Context, checks []Check, restored spec.Template) ([]bucket.NamedResult, error) {
+func (b Baker) runChecks(ctx context.Context, recipe Recipe, snapshot string) ([]bucket.NamedResult, error) {
 	var results []bucket.NamedResult
-	for _, check := range checks {
+	for _, check := range recipe.Checks {
 		subject := fmt.Sprintf("check %q", check.Name)
 		b.logf("%s", subject)
 		launcher, err := b.Launcher()
@@ -137,8 +142,8 @@ func (b Baker) runChecks(ctx context.Context, checks []Check, restored spec.Temp
 			return nil, err
 		}
 		var outcome runner.Outcome
-		err = launcher.Throwaway(ctx, runner.Request{Template: restored, Purpose: driver.ForBake}, func(box *runner.Box) (err error) {
-			outcome, err = box.Run(ctx, check.Command, b.commandOptions())
+		err = launcher.Throwaway(ctx, runner.Request{Template: recipe.CheckTemplate(snapshot), Purpose: driver.ForBake}, func(box *runner.Box) (err error) {
+			outcome, err = box.Run(ctx, check.Command, b.commandOptions(recipe, check.Secrets))
 			return cmp.Or(err, outcome.Err(subject))
 		})
 		if err != nil {

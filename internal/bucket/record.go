@@ -28,6 +28,9 @@ const (
 )
 
 func (k recordKey) String() string {
+	if k.kind == KindPolicy {
+		return fmt.Sprintf("network policy %q", k.name)
+	}
 	return fmt.Sprintf("%s %q", strings.TrimSuffix(string(k.kind), "s"), k.name)
 }
 

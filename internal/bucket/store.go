@@ -26,12 +26,13 @@ type Kind string
 const (
 	KindSnapshot Kind = "snapshots"
 	KindTemplate Kind = "templates"
+	KindPolicy   Kind = "policies"
 	kindStep     Kind = "steps"
 	kindMeta     Kind = "meta"
 )
 
 // namedKinds are the records that users create and destroy.
-var namedKinds = []Kind{KindSnapshot, KindTemplate}
+var namedKinds = []Kind{KindSnapshot, KindTemplate, KindPolicy}
 
 type recordKey struct {
 	kind Kind

@@ -152,7 +152,7 @@ func exitWith(outcome runner.Outcome) error {
 		exit.code = exitTimedOut
 	}
 	if outcome.MetBounds() {
-		exit.cause = errors.New("the command " + outcome.Verdict())
+		exit.cause = errors.New("the command " + outcome.Verdict() + outcome.Denied())
 	}
 	if outcome.Success() {
 		return nil

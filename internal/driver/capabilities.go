@@ -16,15 +16,16 @@ type Feature string
 
 // The features.
 const (
-	CPULimit     Feature = "cpu"
-	MemoryLimit  Feature = "memory"
-	ProcessLimit Feature = "max_processes"
-	StorageLimit Feature = "ephemeral_storage"
-	Sidecars     Feature = "sidecars"
+	CPULimit      Feature = "cpu"
+	MemoryLimit   Feature = "memory"
+	ProcessLimit  Feature = "max_processes"
+	StorageLimit  Feature = "ephemeral_storage"
+	Sidecars      Feature = "sidecars"
+	NetworkPolicy Feature = "network_policy"
 )
 
 // Features lists them all.
-var Features = []Feature{CPULimit, MemoryLimit, ProcessLimit, StorageLimit, Sidecars}
+var Features = []Feature{CPULimit, MemoryLimit, ProcessLimit, StorageLimit, Sidecars, NetworkPolicy}
 
 // A Lack explains a missing feature.
 type Lack struct {
@@ -52,7 +53,7 @@ func (c Capabilities) Has(feature Feature) bool {
 // Check refuses a template that asks for more than the driver enforces. It returns a
 // warning for what the user has waived.
 func (c Capabilities) Check(t spec.Template) (warning string, err error) {
-	needs := map[Feature]bool{Sidecars: len(t.Sidecars) > 0}
+	needs := map[Feature]bool{Sidecars: len(t.Sidecars) > 0, NetworkPolicy: t.NetworkPolicy != nil}
 	limits := []spec.Limits{t.Limits}
 	for _, sidecar := range t.Sidecars {
 		limits = append(limits, sidecar.Limits)

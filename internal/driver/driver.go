@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -81,6 +82,8 @@ type Container interface {
 type Incidents struct {
 	OutOfMemory    bool
 	OutOfProcesses bool
+	// Denials are the whole sandbox's, since its containers share a network.
+	Denials []egress.Denial
 	// Ended is set when the sandbox is no longer running.
 	Ended *Ending
 }
@@ -89,6 +92,8 @@ type Incidents struct {
 type Config struct {
 	// Containers starts with the main one.
 	Containers []ContainerConfig
+	// Policy is in force before anything runs. Nil means no network.
+	Policy *spec.Policy
 	// Lifetime counts from the start. Zero means no end.
 	Lifetime time.Duration
 	Metadata Metadata

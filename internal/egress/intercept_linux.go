@@ -50,13 +50,19 @@ var (
 // Intercept makes all traffic that would leave a network namespace arrive at the sockets it returns.
 // Call it on a locked thread in a fresh namespace whose lo is up, and serve the sockets from others.
 // The namespace gets no other interface, so without a gateway nothing gets out.
-func Intercept() (Sockets, error) {
+func Intercept() (Sockets, error) { return intercept(true) }
+
+// InterceptLookups is Intercept for a sandbox with no network. Only DNS arrives, so that
+// denials have names, and every connection is refused before it is made.
+func InterceptLookups() (Sockets, error) { return intercept(false) }
+
+func intercept(connections bool) (Sockets, error) {
 	families := []family{ipv4}
 	// IPv6 is intercepted whatever the rules say, so that its denials have names too.
 	if disabled, err := os.ReadFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6"); err == nil && strings.TrimSpace(string(disabled)) == "0" {
 		families = append(families, ipv6)
 	}
-	if err := loadRules(families); err != nil {
+	if err := loadRules(families, connections); err != nil {
 		return Sockets{}, fmt.Errorf("loading nftables rules, which needs the kernel modules nf_tables, nft_chain_nat, nft_redir, nft_ct and nft_reject_inet: %w", err)
 	}
 	var sockets Sockets

@@ -13,8 +13,8 @@ import (
 // A clause is part of a rule: a match, or the action that ends it.
 type clause = []expr.Any
 
-// loadRules sends DNS to the resolver and other outbound TCP to the proxy, and rejects the rest.
-func loadRules(families []family) error {
+// loadRules sends DNS to the resolver and, with connections, other outbound TCP to the proxy, and rejects the rest.
+func loadRules(families []family, connections bool) error {
 	conn, err := nftables.New()
 	if err != nil {
 		return err
@@ -44,7 +44,10 @@ func loadRules(families []family) error {
 			filter(f.toRange(inside), accept)
 		}
 	}
-	nat(tcp, redirect(proxyPort))
+	if connections {
+		nat(tcp, redirect(proxyPort))
+	}
+	filter(tcp, resetTCP)
 	filter(reject)
 	return conn.Flush()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -24,7 +25,8 @@ type CommandJob struct {
 	Command   spec.Command
 	Files     source.Files
 	// Hashes, when set, is what the local files must still hash to.
-	Hashes source.Hashes
+	Hashes  source.Hashes
+	Secrets spec.Secrets
 	// OutputFiles are read once the command has ended.
 	OutputFiles []string
 	// Stdout and Stderr, when set, get the whole output as it comes.
@@ -45,6 +47,7 @@ func (j CommandJob) ValidateParts() error {
 	var problems spec.Problems
 	problems.Check("", j.Command.Validate())
 	problems.Check("", j.Files.Validate())
+	problems.Check("", j.Secrets.ValidateKeys())
 	if j.Command.IsEmpty() {
 		problems.Check("", spec.ErrNoCommand)
 	}
@@ -79,6 +82,10 @@ func (j CommandJob) ValidateUnder(t spec.Template) error {
 
 // RunCommand runs a command once. One that fails is an error, unless it is allowed to.
 func (e *Engine) RunCommand(ctx context.Context, job CommandJob) (result CommandResult, err error) {
+	if err := job.Secrets.ValidateValues(); err != nil {
+		return result, err
+	}
+	mask := secret.NewOutputMatcher(job.Secrets.Values())
 	err = e.InSandbox(ctx, job.Instance, job.Template, func(box *runner.Box) error {
 		if err := job.ValidateUnder(box.Template); err != nil {
 			return err
@@ -88,12 +95,16 @@ func (e *Engine) RunCommand(ctx context.Context, job CommandJob) (result Command
 		}
 		outcome, err := box.Run(ctx, job.Command, runner.Options{
 			Container: job.Container, OutputBytes: spec.DefaultOutputBytes, Stdout: job.Stdout, Stderr: job.Stderr,
+			Secrets: job.Secrets, Mask: mask,
 		})
 		if err = cmp.Or(err, outcome.Err("The command")); err != nil {
 			return err
 		}
 		result.Result = outcome.Result
 		result.Outputs, err = readOutputs(ctx, box, job, outcome.Success())
+		for path, content := range result.Outputs {
+			result.Outputs[path] = mask.MaskBytes(content)
+		}
 		return err
 	})
 	return result, err

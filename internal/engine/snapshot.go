@@ -33,7 +33,7 @@ func (e *Engine) CheckBakeable(ctx context.Context, recipe bake.Recipe, change b
 		templates = append(templates, recipe.StepTemplate(recipe.Steps[0]))
 	}
 	if change != bake.NoChange && len(recipe.Checks) > 0 {
-		templates = append(templates, recipe.Template)
+		templates = append(templates, recipe.CheckTemplate(""))
 	}
 	if warning, err = e.CheckRunnable(ctx, templates...); err != nil || len(templates) == 0 {
 		return warning, err

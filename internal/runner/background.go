@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -19,20 +20,22 @@ const politeEnd = 3 * time.Second
 type Background struct {
 	Container string
 	// Ready is a script that is retried, as the process's user and with its environment, until it passes.
-	Ready string
+	Ready   string
+	Secrets spec.Secrets
 }
 
 // StartBackground starts a process that outlives the caller. One that does not become ready is ended.
 func (b *Box) StartBackground(ctx context.Context, command spec.Command, options Background) (state agent.Process, err error) {
-	container, process, err := b.prepare(ctx, command, options.Container)
+	container, process, err := b.prepare(ctx, command, options.Container, options.Secrets)
 	if err != nil {
 		return state, err
 	}
 	process.Background, process.Stdin = true, cmp.Or(process.Stdin, agent.StdinOpen)
+	process.Mask = options.Secrets.Values()
 	state, err = container.Start(ctx, process.ProcessSpec, strings.NewReader(command.Stdin))
 	if err == nil {
 		probe := agent.ProcessSpec{Argv: spec.Command{Run: options.Ready}.Invocation(nil).Argv, Env: process.Env, Dir: process.Dir, User: process.User}
-		err = b.await(ctx, container, probe, func(ctx context.Context) (err error) {
+		err = b.await(ctx, container, probe, secret.NewOutputMatcher(process.Mask), func(ctx context.Context) (err error) {
 			// One that exits with 0 may have left a daemon, which can still become ready.
 			if state, _, err = FindProcess(ctx, container, process.ID); err != nil || state.Running || state.ExitCode == 0 || command.AllowFailure {
 				return err

@@ -124,6 +124,7 @@ func (b *Box) Explain(ctx context.Context, err error) error {
 func (l Launcher) configure(ctx context.Context, request Request, platform v1.Platform) (config driver.Config, err error) {
 	t := request.Template
 	config = driver.Config{
+		Policy:   t.NetworkPolicy,
 		Lifetime: time.Duration(t.LifetimeSeconds) * time.Second,
 		Metadata: driver.Metadata{
 			Purpose: request.Purpose, Labels: request.Labels, Template: t, Termination: request.Termination,

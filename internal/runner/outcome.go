@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -19,6 +20,8 @@ type Outcome struct {
 	timeout        time.Duration
 	limits         spec.Limits
 	stdout, stderr []byte
+	denials        []egress.Denial
+	hasPolicy      bool
 }
 
 // A Failure is a command that ran and did not succeed, as opposed to one that could not be run.
@@ -32,11 +35,11 @@ func (o Outcome) Err(subject string) error {
 	if o.Success() || o.allowFailure {
 		return nil
 	}
-	return &Failure{subject + " " + o.Verdict() + "." + excerpts(o.stdout, o.stderr)}
+	return &Failure{subject + " " + o.Verdict() + "." + excerpts(o.stdout, o.stderr) + o.Denied()}
 }
 
 // MetBounds reports whether the sandbox's own bounds had a part in how the command ended.
-func (o Outcome) MetBounds() bool { return o.TimedOut || o.LimitExceeded != "" }
+func (o Outcome) MetBounds() bool { return o.TimedOut || o.LimitExceeded != "" || len(o.denials) > 0 }
 
 // Verdict says how the command ended, and what to raise if a bound ended it.
 func (o Outcome) Verdict() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -27,7 +28,7 @@ func (b *Box) WaitReady(ctx context.Context) error {
 		return err
 	}
 	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
-	return b.Explain(ctx, b.await(ctx, container, probe, b.checkCommands))
+	return b.Explain(ctx, b.await(ctx, container, probe, nil, b.checkCommands))
 }
 
 func (b *Box) checkCommands(ctx context.Context) error {
@@ -100,7 +101,7 @@ func Tails(ctx context.Context, container driver.Container, state agent.Process,
 }
 
 // await retries probe, if it has a command, for as long as alive passes and the start-up timeout allows.
-func (b *Box) await(ctx context.Context, container driver.Container, probe agent.ProcessSpec, alive func(context.Context) error) error {
+func (b *Box) await(ctx context.Context, container driver.Container, probe agent.ProcessSpec, mask *secret.Matcher, alive func(context.Context) error) error {
 	if len(probe.Argv) == 0 {
 		return alive(ctx)
 	}
@@ -109,16 +110,17 @@ func (b *Box) await(ctx context.Context, container driver.Container, probe agent
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, maxProbePause) {
 		probe.ID, probe.Title = scratch.RandomID(), "ready"
 		probe.Timeout = max(min(time.Until(deadline), max(probeTimeout, limit/3)), time.Second)
-		outcome, err := execute(ctx, container, probe, "", Options{})
+		outcome, err := execute(ctx, container, probe, "", Options{Mask: mask})
 		if err != nil || outcome.Success() {
 			return err
 		}
+		outcome.hasPolicy = b.Template.NetworkPolicy != nil
 		if err := alive(ctx); err != nil {
 			return err
 		}
 		if time.Now().After(deadline) {
 			return &Failure{fmt.Sprintf("ready did not pass within %s; fix it, or raise startup_timeout_seconds in the template. Its last attempt ended with exit code %d.%s",
-				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr))}
+				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr)+outcome.Denied())}
 		}
 		select {
 		case <-ctx.Done():

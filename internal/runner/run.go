@@ -14,6 +14,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -39,6 +40,10 @@ type Options struct {
 	// Interact, when set, runs beside the command, whose input stays open for it.
 	Interact func(ctx context.Context, container driver.Container, processID string)
 	Terminal *agent.WindowSize
+	// Secrets are given to the command. Mask, which should cover them, is applied to its
+	// output before that is kept, counted, hashed or passed on.
+	Secrets spec.Secrets
+	Mask    *secret.Matcher
 }
 
 // In finds a container. An empty name means the main one.
@@ -49,7 +54,7 @@ func (b *Box) In(name string) (driver.Container, error) {
 // Run runs a command once, and never again whatever goes wrong. A command that fails
 // is an Outcome, not an error.
 func (b *Box) Run(ctx context.Context, command spec.Command, options Options) (Outcome, error) {
-	container, process, err := b.prepare(ctx, command, options.Container)
+	container, process, err := b.prepare(ctx, command, options.Container, options.Secrets)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -66,6 +71,7 @@ func (b *Box) Run(ctx context.Context, command spec.Command, options Options) (O
 	if process.script != "" {
 		_ = container.Remove(ctx, process.script) // it is in /tmp, which nothing keeps
 	}
+	outcome.hasPolicy = b.Template.NetworkPolicy != nil
 	outcome.allowFailure, outcome.limits = command.AllowFailure, b.Template.Limits
 	if sidecar, ok := b.Template.Sidecars[options.Container]; ok {
 		outcome.limits = sidecar.Limits
@@ -79,7 +85,7 @@ type prepared struct {
 	script string
 }
 
-func (b *Box) prepare(ctx context.Context, command spec.Command, name string) (driver.Container, prepared, error) {
+func (b *Box) prepare(ctx context.Context, command spec.Command, name string, secrets spec.Secrets) (driver.Container, prepared, error) {
 	if !b.Template.AllowExecute {
 		return nil, prepared{}, ErrExecuteDenied
 	}
@@ -89,12 +95,13 @@ func (b *Box) prepare(ctx context.Context, command spec.Command, name string) (d
 	}
 	invocation := command.Invocation(b.Template.Interpreter)
 	p := prepared{ProcessSpec: agent.ProcessSpec{
-		ID:    scratch.RandomID(),
-		Argv:  invocation.Argv,
-		Env:   spec.Env{"PATH": b.Containers[cmp.Or(name, spec.MainContainer)].Path}.With(command.Env).Pairs(),
-		Dir:   command.Cwd,
-		User:  command.User,
-		Title: title(command),
+		ID:          scratch.RandomID(),
+		Argv:        invocation.Argv,
+		Env:         spec.Env{"PATH": b.Containers[cmp.Or(name, spec.MainContainer)].Path}.With(command.Env).With(secrets.Env).Pairs(),
+		SecretFiles: secrets.Files,
+		Dir:         command.Cwd,
+		User:        command.User,
+		Title:       title(command),
 	}}
 	if command.TimeoutSeconds != nil {
 		p.Timeout = time.Duration(*command.TimeoutSeconds) * time.Second
@@ -132,10 +139,12 @@ func execute(ctx context.Context, container driver.Container, process agent.Proc
 		return Outcome{}, err
 	}
 	stdout, stderr := newCapture(options.OutputBytes), newCapture(options.OutputBytes)
-	state, err := Attend(ctx, container, process.ID, 0, Options{
-		Stdout: also(stdout, options.Stdout), Stderr: also(stderr, options.Stderr), Interact: options.Interact,
-	})
-	if err != nil {
+	maskedOut, maskedErr := options.Mask.Masking(also(stdout, options.Stdout)), options.Mask.Masking(also(stderr, options.Stderr))
+	state, err := Attend(ctx, container, process.ID, 0, Options{Stdout: maskedOut, Stderr: maskedErr, Interact: options.Interact})
+	if err != nil { // what is held back stays so: the rest of a secret may have been about to come
+		return Outcome{}, err
+	}
+	if err := errors.Join(maskedOut.Close(), maskedErr.Close()); err != nil {
 		return Outcome{}, err
 	}
 	incidents, err := report(ctx)
@@ -145,13 +154,15 @@ func execute(ctx context.Context, container driver.Container, process agent.Proc
 	if incidents.Ended != nil {
 		return Outcome{}, incidents.Ended
 	}
+	denials := withoutSecrets(incidents.Denials, options.Mask)
 	return Outcome{
 		Result: spec.Result{
 			Stdout: stdout.output(), Stderr: stderr.output(), ExitCode: state.ExitCode, TimedOut: state.TimedOut,
 			DurationSeconds: float64(state.Duration.Milliseconds()) / 1000,
+			DeniedHosts:     hostsOf(denials),
 			LimitExceeded:   limitExceeded(state, incidents),
 		},
-		timeout: process.Timeout, stdout: stdout.recent, stderr: stderr.recent,
+		denials: denials, timeout: process.Timeout, stdout: stdout.recent, stderr: stderr.recent,
 	}, nil
 }
 

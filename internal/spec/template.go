@@ -21,12 +21,14 @@ type Template struct {
 	User        string   `json:"user,omitempty"`
 	WorkingDir  string   `json:"working_dir,omitempty"`
 	Limits
-	ReadOnlyRoot          bool               `json:"read_only_root"`
-	AllowExecute          bool               `json:"allow_execute"`
-	LifetimeSeconds       int64              `json:"lifetime_seconds,omitempty"`
-	StartupTimeoutSeconds int64              `json:"startup_timeout_seconds"`
-	CommandTimeoutSeconds int64              `json:"command_timeout_seconds,omitempty"`
-	Sidecars              map[string]Sidecar `json:"sidecars,omitempty"`
+	ReadOnlyRoot          bool  `json:"read_only_root"`
+	AllowExecute          bool  `json:"allow_execute"`
+	LifetimeSeconds       int64 `json:"lifetime_seconds,omitempty"`
+	StartupTimeoutSeconds int64 `json:"startup_timeout_seconds"`
+	CommandTimeoutSeconds int64 `json:"command_timeout_seconds,omitempty"`
+	// NetworkPolicy is nil for no network.
+	NetworkPolicy *Policy            `json:"network_policy,omitempty"`
+	Sidecars      map[string]Sidecar `json:"sidecars,omitempty"`
 }
 
 // A Sidecar is a further container that shares the sandbox's localhost.
@@ -64,6 +66,14 @@ func (t *Template) UnmarshalJSON(data []byte) (err error) {
 
 var _ json.Unmarshaler = (*Template)(nil)
 
+// WithPolicy returns a copy with another network policy. One that allows nothing is left out.
+func (t Template) WithPolicy(policy Policy) Template {
+	if t.NetworkPolicy = &policy; policy.AllowsNothing() {
+		t.NetworkPolicy = nil
+	}
+	return t
+}
+
 // WithImages returns a copy in which rewrite has been applied to every image.
 func (t Template) WithImages(rewrite func(string) string) Template {
 	t.Image = rewrite(t.Image)
@@ -91,6 +101,7 @@ type TemplatePatch struct {
 	LifetimeSeconds       *int64
 	StartupTimeoutSeconds *int64
 	CommandTimeoutSeconds *int64
+	NetworkPolicy         *Policy
 	// A nil sidecar deletes the inherited one of that name.
 	Sidecars map[string]*SidecarPatch
 }
@@ -165,6 +176,9 @@ func (p TemplatePatch) overlay(depth int) (Template, error) {
 	t.Sidecars, err = overlaySidecars(t.Sidecars, p.Sidecars)
 	problems.Check("sidecars", err)
 
+	if p.NetworkPolicy != nil {
+		t = t.WithPolicy(*p.NetworkPolicy)
+	}
 	t.Ready = unixLines(t.Ready)
 	if t.WorkingDir != "" {
 		t.WorkingDir = path.Clean(t.WorkingDir)

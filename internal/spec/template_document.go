@@ -107,6 +107,7 @@ func (p *TemplatePatch) fields() fields {
 		"lifetime_seconds":        integer(&p.LifetimeSeconds),
 		"startup_timeout_seconds": integer(&p.StartupTimeoutSeconds),
 		"command_timeout_seconds": integer(&p.CommandTimeoutSeconds),
+		"network_policy":          policy(&p.NetworkPolicy),
 		"sidecars":                dictionary(&p.Sidecars, sidecar),
 	})
 }

@@ -21,6 +21,8 @@ func Recompute(diags *diag.Diagnostics, config tfsdk.Config, plan *tfsdk.Plan) {
 	for name, attribute := range config.Schema.GetAttributes() {
 		if planned[name] = written[name]; attribute.IsComputed() && written[name].IsNull() {
 			planned[name] = tftypes.NewValue(written[name].Type(), tftypes.UnknownValue)
+		} else if attribute.IsWriteOnly() {
+			planned[name] = tftypes.NewValue(written[name].Type(), nil)
 		}
 	}
 	plan.Raw = tftypes.NewValue(config.Raw.Type(), planned)

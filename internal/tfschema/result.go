@@ -23,6 +23,7 @@ type Result struct {
 	TimedOut        types.Bool   `tfsdk:"timed_out"`
 	DurationSeconds types.Number `tfsdk:"duration_seconds"`
 	Truncated       types.Bool   `tfsdk:"truncated"`
+	DeniedHosts     types.List   `tfsdk:"denied_hosts"`
 	LimitExceeded   types.String `tfsdk:"limit_exceeded"`
 	StdoutSizeBytes types.Int64  `tfsdk:"stdout_size_bytes"`
 	StdoutSHA256    types.String `tfsdk:"stdout_sha256"`
@@ -40,6 +41,7 @@ func ResultAttributes() Attributes {
 		"timed_out":         Computed.Bool("Whether the timeout killed the command."),
 		"duration_seconds":  schema.NumberAttribute{Computed: true, MarkdownDescription: "How long the command ran."},
 		"truncated":         Computed.Bool("Whether either stream was cut."),
+		"denied_hosts":      Computed.Strings("The names and addresses that the sandbox was refused while the command ran."),
 		"limit_exceeded":    Computed.String("`memory` or `max_processes` if a command that failed ran into that limit, else null."),
 		"stdout_size_bytes": Computed.Int64("The size of all standard output."),
 		"stdout_sha256":     Computed.String("The SHA-256 of all standard output, in hexadecimal."),
@@ -56,6 +58,7 @@ func EncodeResult(r spec.Result) Result {
 		Stdout: types.StringValue(r.Stdout.Text()), Stderr: types.StringValue(r.Stderr.Text()),
 		ExitCode: types.Int64Value(int64(r.ExitCode)), Success: types.BoolValue(r.Success()), TimedOut: types.BoolValue(r.TimedOut),
 		DurationSeconds: types.NumberValue(duration), Truncated: types.BoolValue(r.Truncated()),
+		DeniedHosts:     Strings(r.DeniedHosts),
 		LimitExceeded:   OptionalString(r.LimitExceeded),
 		StdoutSizeBytes: types.Int64Value(r.Stdout.Size), StdoutSHA256: types.StringValue(r.Stdout.SHA256),
 		StderrSizeBytes: types.Int64Value(r.Stderr.Size), StderrSHA256: types.StringValue(r.Stderr.SHA256),

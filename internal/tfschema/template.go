@@ -64,6 +64,7 @@ type Template struct {
 	LifetimeSeconds       types.Int64  `tfsdk:"lifetime_seconds"`
 	StartupTimeoutSeconds types.Int64  `tfsdk:"startup_timeout_seconds"`
 	CommandTimeoutSeconds types.Int64  `tfsdk:"command_timeout_seconds"`
+	NetworkPolicy         types.String `tfsdk:"network_policy"`
 	Sidecars              types.Map    `tfsdk:"sidecars"`
 }
 
@@ -99,6 +100,7 @@ func TemplateAttributes(mode Mode) Attributes {
 		"lifetime_seconds":        mode.Int64("How long a sandbox lives. 0 removes an inherited limit."),
 		"startup_timeout_seconds": mode.Int64("How long `ready` is retried. Default 90."),
 		"command_timeout_seconds": mode.Int64("The default `timeout_seconds` of commands and checks. 0 removes an inherited one."),
+		"network_policy":          mode.String("What the sandbox may reach. Default: nothing. " + PolicyDescription),
 		"sidecars":                mode.ObjectMap("Further containers that share localhost, by name. A null value deletes an inherited one.", sidecarAttributes(mode)),
 		"spec":                    Computed.String("The complete template as canonical JSON, for any `template` or `extends` argument."),
 	})
@@ -129,6 +131,7 @@ func (m Template) Patch(ctx context.Context, d *Decoder) spec.TemplatePatch {
 		LifetimeSeconds:       d.Int64Pointer(m.LifetimeSeconds),
 		StartupTimeoutSeconds: d.Int64Pointer(m.StartupTimeoutSeconds),
 		CommandTimeoutSeconds: d.Int64Pointer(m.CommandTimeoutSeconds),
+		NetworkPolicy:         d.Policy(m.NetworkPolicy),
 		Sidecars:              map[string]*spec.SidecarPatch{},
 	}
 	d.Known(m.Sidecars)
@@ -147,9 +150,14 @@ func EncodeTemplate(ctx context.Context, diags *diag.Diagnostics, t spec.Templat
 	for name, sidecar := range t.Sidecars {
 		sidecars[name] = encodeContainer(sidecar)
 	}
+	policy := types.StringNull()
+	if t.NetworkPolicy != nil {
+		policy = types.StringValue(t.NetworkPolicy.Spec())
+	}
 	return Template{
-		Container: encodeContainer(spec.Sidecar{Image: t.Image, Command: t.Command, Env: t.Env, Limits: t.Limits}),
-		Ready:     OptionalString(t.Ready), Interpreter: Strings(t.Interpreter),
+		NetworkPolicy: policy,
+		Container:     encodeContainer(spec.Sidecar{Image: t.Image, Command: t.Command, Env: t.Env, Limits: t.Limits}),
+		Ready:         OptionalString(t.Ready), Interpreter: Strings(t.Interpreter),
 		User: OptionalString(t.User), WorkingDir: OptionalString(t.WorkingDir),
 		ReadOnlyRoot: types.BoolValue(t.ReadOnlyRoot), AllowExecute: types.BoolValue(t.AllowExecute),
 		LifetimeSeconds:       OptionalInt64(t.LifetimeSeconds),

@@ -41,7 +41,11 @@ func absolute(path string) string {
 func (p Plan) deleteFromRuntime(c Container) { _ = p.runtime("delete", "--force", c.RuntimeID).Run() }
 
 func (c *running) mount(rootless, volatile bool) error {
-	if err := mountRoot(c.dir, rootless, volatile); err != nil {
+	var mountPoints []string
+	if c.ReadOnlyRoot {
+		mountPoints = []string{secretsDir}
+	}
+	if err := mountRoot(c.dir, rootless, volatile, mountPoints...); err != nil {
 		return err
 	}
 	tmp := filepath.Join(c.dir, TmpDir)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 )
 
@@ -28,7 +29,7 @@ const (
 	Pack Kind = "pack"
 	// Empty removes everything in the directory, and what a dead sandbox left with its runtime.
 	Empty Kind = "empty"
-	// Probe mounts an overlay, to show that this host can.
+	// Probe mounts an overlay, to show that this host can. If it cannot filter traffic, it prints why.
 	Probe Kind = "probe"
 )
 
@@ -68,9 +69,16 @@ func Run(encodedJob string) error {
 	case Empty:
 		return empty()
 	case Probe:
-		return mountRoot(".", job.Rootless, true)
+		return probe(job)
 	}
 	return fmt.Errorf("unknown job %q", job.Kind)
+}
+
+func probe(job Job) error {
+	if _, err := createNetwork(&egress.Rules{}); err != nil {
+		fmt.Print(err)
+	}
+	return mountRoot(".", job.Rootless, true)
 }
 
 const pipeBufferBytes = 256 << 10

@@ -19,6 +19,8 @@ const (
 	CannotOverlay = "mounting an overlay failed"
 )
 
+const secretsDir = "run/secrets"
+
 const hostsFile = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
 // lowerDirs lists a directory's layers, highest first.
@@ -59,13 +61,13 @@ func mountOverlay(dir string, lowers []string, rootless, volatile bool) error {
 // mountRoot mounts a container's layers on a base that has what the runtime would
 // otherwise create, and so add to the snapshot. /etc/hosts is in the base rather than
 // mounted, so that a step's edit of it is captured.
-func mountRoot(dir string, rootless, volatile bool) error {
+func mountRoot(dir string, rootless, volatile bool, mountPoints ...string) error {
 	lowers, err := lowerDirs(dir)
 	if err != nil {
 		return err
 	}
 	base := filepath.Join(dir, baseDir)
-	for _, name := range []string{"proc", "sys", "dev", "tmp", "etc"} {
+	for _, name := range append(mountPoints, "proc", "sys", "dev", "tmp", "etc") {
 		if err := makeDirs(filepath.Join(base, name)); err != nil {
 			return err
 		}
@@ -100,6 +102,13 @@ func sealRoot(root, workingDir string) error {
 	}
 	if err := bind(writable, writable, 0); err != nil {
 		return err
+	}
+	// Somewhere for the links to secret files. An image that has something there keeps it.
+	secrets, err := securejoin.SecureJoin(root, secretsDir)
+	if entries, listErr := os.ReadDir(secrets); err == nil && listErr == nil && len(entries) == 0 && secrets != writable {
+		if err := unix.Mount("tmpfs", secrets, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=755,size=64k"); err != nil {
+			return fmt.Errorf("mounting /%s: %w", secretsDir, err)
+		}
 	}
 	return restrict(root, unix.MS_RDONLY)
 }

@@ -1,29 +1,53 @@
 package host
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"runtime"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"golang.org/x/sys/unix"
 )
 
 // createNetwork makes the namespace that a sandbox's containers share, at NetworkFile.
-// It has a loopback interface and nothing else.
-func createNetwork() error {
+// It has a loopback interface and no other, so its only way out is the gateway: if that
+// dies, traffic stops. With nil rules there is no way out, and the gateway, which is then
+// nil if the kernel cannot have one, only notes the names that are looked up.
+func createNetwork(rules *egress.Rules) (*egress.Gateway, error) {
 	if err := os.WriteFile(NetworkFile, nil, 0o600); err != nil {
-		return err
+		return nil, err
 	}
+	intercept := egress.Intercept
+	if rules == nil {
+		intercept = egress.InterceptLookups
+	}
+	var sockets egress.Sockets
+	var interceptErr error
 	done := make(chan error)
 	go func() {
 		// Never unlocked, so the thread ends with the goroutine: it may not return to the host's network.
 		runtime.LockOSThread()
-		done <- enterNewNetwork()
+		err := enterNewNetwork()
+		if err == nil {
+			sockets, interceptErr = intercept()
+		}
+		done <- err
 	}()
 	if err := <-done; err != nil {
-		return fmt.Errorf("creating the sandbox's network: %w", err)
+		return nil, fmt.Errorf("creating the sandbox's network: %w", err)
 	}
-	return nil
+	if interceptErr != nil && rules == nil {
+		return nil, nil //nolint:nilerr // the namespace alone denies everything
+	} else if interceptErr != nil {
+		return nil, interceptErr
+	}
+	gateway, err := egress.NewGateway(*cmp.Or(rules, &egress.Rules{}), egress.Options{})
+	if err == nil {
+		go gateway.Serve(context.Background(), sockets)
+	}
+	return gateway, err
 }
 
 func enterNewNetwork() error {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 )
 
 // The files of a sandbox's directory.
@@ -44,7 +45,9 @@ type Plan struct {
 	// Runtime is the OCI runtime and its global options.
 	Runtime    []string    `json:"runtime"`
 	Containers []Container `json:"containers"`
-	ExpiresAt  time.Time   `json:"expires_at,omitzero"`
+	// Egress is nil for a sandbox with no network.
+	Egress    *egress.Rules `json:"egress,omitempty"`
+	ExpiresAt time.Time     `json:"expires_at,omitzero"`
 	// Durable makes fsync work in the sandbox, for files that must survive a power cut.
 	Durable bool `json:"durable,omitempty"`
 }
@@ -84,15 +87,23 @@ type Status struct {
 	// Ending is nil while the sandbox runs.
 	Ending *Ending                `json:"ending,omitempty"`
 	Hits   map[string]cgroup.Hits `json:"hits"`
+	// Denials are those since the query's cursor, and Cursor stands for now.
+	Denials []egress.Denial `json:"denials,omitempty"`
+	Cursor  uint64          `json:"cursor,omitempty"`
+}
+
+// A Query asks for a Status.
+type Query struct {
+	Cursor uint64 `json:"cursor,omitempty"`
 }
 
 // The supervisor's methods.
 var (
-	MethodStatus = wire.Method[wire.None, Status]("status")
+	MethodStatus = wire.Method[Query, Status]("status")
 	// MethodEnforce measures storage now, ends a sandbox that is over its limit, and gives the status.
-	MethodEnforce = wire.Method[wire.None, Status]("enforce")
+	MethodEnforce = wire.Method[Query, Status]("enforce")
 	// MethodStop ends every process and keeps the files.
-	MethodStop = wire.Method[wire.None, Status]("stop")
+	MethodStop = wire.Method[Query, Status]("stop")
 	// MethodDelete makes the supervisor end every process, remove its directory and exit.
 	MethodDelete = wire.Method[wire.None, wire.None]("delete")
 )

@@ -17,12 +17,14 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
 type supervisor struct {
 	plan       Plan
 	containers []*running
+	gateway    *egress.Gateway
 	// doomed closes when the sandbox is to be removed, and ended once its processes are gone.
 	doomed, ended chan struct{}
 	doom          func()
@@ -62,7 +64,8 @@ func (s *supervisor) start(rootless bool) error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	if err := createNetwork(); err != nil {
+	var err error
+	if s.gateway, err = createNetwork(s.plan.Egress); err != nil {
 		return err
 	}
 	for i, container := range s.plan.Containers {
@@ -116,7 +119,7 @@ func (s *supervisor) watch(signals <-chan os.Signal) (remove bool) {
 		}
 	}
 	_, err := os.Stat(KeepFile)
-	return s.status().Ending.Cause == Expired && errors.Is(err, fs.ErrNotExist)
+	return s.status(Query{}).Ending.Cause == Expired && errors.Is(err, fs.ErrNotExist)
 }
 
 func (s *supervisor) watchAgent(c *running) {
@@ -176,28 +179,31 @@ func (s *supervisor) end(ending Ending) {
 	close(s.ended)
 }
 
-func (s *supervisor) status() Status {
+func (s *supervisor) status(query Query) Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := Status{Ending: s.ending, Hits: map[string]cgroup.Hits{}}
 	for _, c := range s.containers {
 		status.Hits[c.Name] = c.group.Hits()
 	}
+	if s.gateway != nil {
+		status.Denials, status.Cursor = s.gateway.Denials(query.Cursor)
+	}
 	return status
 }
 
 func (s *supervisor) controlServer() *wire.Server {
 	var server wire.Server
-	MethodStatus.Handle(&server, func(context.Context, wire.None) (Status, error) { return s.status(), nil })
-	MethodEnforce.Handle(&server, func(context.Context, wire.None) (Status, error) {
+	MethodStatus.Handle(&server, func(_ context.Context, query Query) (Status, error) { return s.status(query), nil })
+	MethodEnforce.Handle(&server, func(_ context.Context, query Query) (Status, error) {
 		for _, c := range s.containers {
 			s.enforceStorage(c)
 		}
-		return s.status(), nil
+		return s.status(query), nil
 	})
-	MethodStop.Handle(&server, func(context.Context, wire.None) (Status, error) {
+	MethodStop.Handle(&server, func(_ context.Context, query Query) (Status, error) {
 		s.end(Ending{Cause: Stopped})
-		return s.status(), nil
+		return s.status(query), nil
 	})
 	MethodDelete.Handle(&server, func(ctx context.Context, none wire.None) (wire.None, error) {
 		s.doom()

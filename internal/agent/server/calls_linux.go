@@ -57,12 +57,15 @@ func (s *server) launch(spec agent.ProcessSpec, stdin io.Reader) (agent.Process,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, taken := s.processes[spec.ID]; taken {
-		streams.closeChildEnds()
-		closeAll(streams.stdin, streams.stdout, streams.stderr)
+		streams.close()
 		return agent.Process{}, fmt.Errorf("process %q: %w", spec.ID, fs.ErrExist)
 	}
 	s.dropAbandoned()
 	p := newProcess(spec, streams)
+	if p.removeSecrets, err = s.secrets.place(spec.SecretFiles, who); err != nil {
+		streams.close()
+		return agent.Process{}, err
+	}
 	p.run(s.spawner, spec, who)
 	s.processes[spec.ID] = p
 	return p.snapshot(), nil

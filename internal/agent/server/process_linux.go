@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 )
 
 const (
@@ -32,6 +33,7 @@ type process struct {
 	stdio          *stdio
 	stdout, stderr *buffer
 	done           chan struct{}
+	removeSecrets  func()
 
 	mu        sync.Mutex
 	state     agent.Process
@@ -65,11 +67,12 @@ func (p *process) run(spawner *spawner, spec agent.ProcessSpec, who account) {
 		code = p.explain(spec, err)
 	}
 	p.stdio.closeChildEnds()
-	go pump(p.stdio.stdout, p.stdout, p.stdout.end)
+	secrets := secret.NewOutputMatcher(spec.Mask)
+	go pump(p.stdio.stdout, p.stdout, secrets)
 	if p.stdio.terminal {
 		p.stderr.end()
 	} else {
-		go pump(p.stdio.stderr, p.stderr, p.stderr.end)
+		go pump(p.stdio.stderr, p.stderr, secrets)
 	}
 	if err != nil {
 		p.finish(code, false)
@@ -110,6 +113,7 @@ func (p *process) watch(timeout time.Duration) {
 }
 
 func (p *process) finish(code int, timedOut bool) {
+	p.removeSecrets()
 	p.mu.Lock()
 	p.state.Running, p.state.ExitCode, p.state.TimedOut = false, code, timedOut
 	p.state.Duration = time.Since(p.state.StartedAt)

@@ -21,6 +21,7 @@ import (
 type server struct {
 	booted  atomic.Pointer[agent.Boot]
 	spawner *spawner
+	secrets secretFiles
 
 	mu        sync.Mutex
 	processes map[string]*process

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 )
 
 // stdio is both ends of a process's three streams. An end that does not exist is nil.
@@ -27,8 +28,7 @@ func openStdio(spec agent.ProcessSpec, data io.Reader, who account) (s *stdio, e
 		err = s.openPipes(spec.Stdin, data)
 	}
 	if err != nil {
-		s.closeChildEnds()
-		closeAll(s.stdin, s.stdout, s.stderr)
+		s.close()
 		return nil, err
 	}
 	for fd, file := range s.child {
@@ -118,6 +118,11 @@ func control(file *os.File, use func(fd int) error) error {
 
 func (s *stdio) closeChildEnds() { closeAll(s.child[:]...) }
 
+func (s *stdio) close() {
+	s.closeChildEnds()
+	closeAll(s.stdin, s.stdout, s.stderr)
+}
+
 func closeAll(files ...*os.File) {
 	for _, file := range files {
 		_ = file.Close() // also safe on nil and on closed files
@@ -127,11 +132,16 @@ func closeAll(files ...*os.File) {
 // lingerAfterExit is how long output may trail an exit, as it does through `exec > >(tee log)`.
 const lingerAfterExit = 100 * time.Millisecond
 
-// pump copies a stream into sink until it ends or its read deadline passes. Children
+// pump copies a stream into its buffer until it ends or its read deadline passes. Children
 // left in the background keep it open, so after the deadline it takes only what is
 // already waiting: that holds everything the process itself wrote.
-func pump(source *os.File, sink io.Writer, finish func()) {
+func pump(source *os.File, into *buffer, secrets *secret.Matcher) {
 	defer source.Close()
+	sink := secrets.Masking(into)
+	finish := func() {
+		_ = sink.Close() // a buffer never fails
+		into.end()
+	}
 	chunk := make([]byte, 64<<10)
 	plain := struct{ io.Reader }{source} // hides WriteTo, which would ignore chunk
 	_, err := io.CopyBuffer(sink, plain, chunk)

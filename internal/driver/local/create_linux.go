@@ -74,6 +74,9 @@ func (d *localDriver) start(ctx context.Context, m *machine, dir string, config 
 
 func (m *machine) plan(name string, config driver.Config, now time.Time) host.Plan {
 	plan := host.Plan{Runtime: m.runtime.command(m.cgroups.usable()), Durable: config.Metadata.Termination != nil}
+	if config.Policy != nil {
+		plan.Egress = new(config.Policy.Rules())
+	}
 	if config.Lifetime > 0 {
 		plan.ExpiresAt = now.Add(config.Lifetime)
 	}
@@ -98,7 +101,7 @@ func (d *localDriver) startSupervisor(ctx context.Context, m *machine, s *sandbo
 		return err
 	}
 	defer log.Close()
-	supervisor, err := m.helper.start(host.Supervise, s.dir, log)
+	supervisor, err := m.helper.start(host.Supervise, s.dir, log, proxyEnv(s.plan)...)
 	if err != nil {
 		return err
 	}
@@ -119,6 +122,16 @@ func (d *localDriver) startSupervisor(ctx context.Context, m *machine, s *sandbo
 	exit := supervisor.Wait()
 	printed, _ := io.ReadAll(io.NewSectionReader(log, 0, 16<<10)) // without it the exit status stands
 	return m.helper.explain(lastLine(string(printed)), exit)
+}
+
+// proxyEnv goes by environment, not in the plan's file, since a proxy's URL may hold a password.
+func proxyEnv(plan host.Plan) (env []string) {
+	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"} {
+		if value := os.Getenv(name); value != "" && plan.Egress != nil {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
 }
 
 // lastLine is the supervisor's own verdict, after whatever the runtime printed.

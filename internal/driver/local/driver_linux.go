@@ -52,6 +52,8 @@ type machine struct {
 	helper  *helper
 	runtime ociRuntime
 	cgroups cgroups
+	// cannotFilter is why this host cannot enforce a network policy, if it cannot.
+	cannotFilter string
 }
 
 func (d *localDriver) examine() (*machine, error) {
@@ -70,11 +72,12 @@ func (d *localDriver) examine() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = helper.run(context.Background(), host.Probe, probe.Path, nil, nil)
+	var cannotFilter strings.Builder
+	err = helper.run(context.Background(), host.Probe, probe.Path, nil, &cannotFilter)
 	if removeErr := helper.remove(context.Background(), probe); err != nil || removeErr != nil {
 		return nil, cmp.Or(err, removeErr)
 	}
-	return &machine{helper: helper, runtime: found, cgroups: findCgroups()}, nil
+	return &machine{helper: helper, runtime: found, cgroups: findCgroups(), cannotFilter: cannotFilter.String()}, nil
 }
 
 func (d *localDriver) Capabilities(context.Context) (driver.Capabilities, error) {
@@ -90,6 +93,9 @@ func (d *localDriver) Capabilities(context.Context) (driver.Capabilities, error)
 				Waived: d.options.AllowUnenforcedLimits,
 			}
 		}
+	}
+	if m.cannotFilter != "" {
+		lacks[driver.NetworkPolicy] = driver.Lack{Why: m.cannotFilter + "; load them with `sudo modprobe -a`"}
 	}
 	return driver.Capabilities{
 		Driver:   Name,

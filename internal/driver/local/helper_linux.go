@@ -43,7 +43,7 @@ type job struct {
 	stdout io.ReadCloser
 }
 
-func (h *helper) start(kind host.Kind, dir string, stderr io.Writer) (*job, error) {
+func (h *helper) start(kind host.Kind, dir string, stderr io.Writer, env ...string) (*job, error) {
 	encoded, err := json.Marshal(host.Job{Kind: kind, Rootless: h.rootless})
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (h *helper) start(kind host.Kind, dir string, stderr io.Writer) (*job, erro
 	j := &job{Cmd: exec.Command(h.program, "enter", string(encoded))}
 	j.Dir, j.Stderr = dir, stderr
 	// Terraform's environment holds credentials, and a supervisor may live for months.
-	j.Env = []string{"PATH=" + os.Getenv("PATH")}
+	j.Env = append(env, "PATH="+os.Getenv("PATH"))
 	// A session of its own keeps Ctrl-C from killing a job before it has cleaned up.
 	j.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
 	if h.ids.needed() {

@@ -68,11 +68,11 @@ func (s *sandbox) readRecord() (r record, err error) {
 }
 
 // ask calls the supervisor. Once there is none, the answer is what it left on disk.
-func (s *sandbox) ask(ctx context.Context, method wire.Method[wire.None, host.Status]) (host.Status, error) {
+func (s *sandbox) ask(ctx context.Context, method wire.Method[host.Query, host.Status], query host.Query) (host.Status, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, supervisorTimeout, fmt.Errorf("the supervisor of sandbox %s does not answer", s.id))
 	defer cancel()
 	for {
-		status, err := method.Call(ctx, dialer(s.dir, host.ControlSocket), wire.None{})
+		status, err := method.Call(ctx, dialer(s.dir, host.ControlSocket), query)
 		if !errors.Is(err, wire.ErrBroken) {
 			return status, err
 		}
@@ -96,7 +96,7 @@ func (s *sandbox) ask(ctx context.Context, method wire.Method[wire.None, host.St
 }
 
 func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
-	status, err := s.ask(ctx, host.MethodStatus)
+	status, err := s.ask(ctx, host.MethodStatus, host.Query{})
 	if err != nil {
 		return driver.Info{}, err
 	}
@@ -202,7 +202,7 @@ func (s *sandbox) flush(names ...string) error {
 }
 
 func (s *sandbox) Stop(ctx context.Context) error {
-	_, err := s.ask(ctx, host.MethodStop)
+	_, err := s.ask(ctx, host.MethodStop, host.Query{})
 	return err
 }
 
@@ -233,7 +233,7 @@ func (c container) Changes(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	status, err := c.sandbox.ask(ctx, host.MethodStatus)
+	status, err := c.sandbox.ask(ctx, host.MethodStatus, host.Query{})
 	if err != nil {
 		return err
 	}
@@ -245,13 +245,14 @@ func (c container) Changes(ctx context.Context, w io.Writer) error {
 }
 
 func (c container) Observe(ctx context.Context) (func(context.Context) (driver.Incidents, error), error) {
-	before, err := c.sandbox.ask(ctx, host.MethodStatus)
+	before, err := c.sandbox.ask(ctx, host.MethodStatus, host.Query{})
 	return func(ctx context.Context) (driver.Incidents, error) {
-		after, err := c.sandbox.ask(ctx, host.MethodEnforce)
+		after, err := c.sandbox.ask(ctx, host.MethodEnforce, host.Query{Cursor: before.Cursor})
 		if err != nil {
 			return driver.Incidents{}, err
 		}
 		incidents := driver.Incidents{
+			Denials:        after.Denials,
 			OutOfMemory:    after.Hits[c.name].OOMKills > before.Hits[c.name].OOMKills,
 			OutOfProcesses: after.Hits[c.name].RefusedForks > before.Hits[c.name].RefusedForks,
 		}

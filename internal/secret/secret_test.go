@@ -1,0 +1,98 @@
+package secret_test
+
+import (
+	"bytes"
+	"encoding/base64"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+const (
+	token = "tok/en+s3cr3t-value"
+	key   = "first line of the key\nsecond line of the key\n"
+)
+
+func TestMasking(t *testing.T) {
+	matcher := secret.NewOutputMatcher([]string{token, key, "aaaaaa"})
+	random := rand.New(rand.NewPCG(1, 2))
+	for text, want := range map[string]string{
+		"a " + token + " b\n":                             "a *** b\n",
+		token + "\n\n" + token + token:                    "***\n\n******",
+		"tok/en+s3\r\ncr3t-value\r\n":                     "***\r\n",
+		"tok/en+s3cr3t-valu\n":                            "tok/en+s3cr3t-valu\n",
+		"toktok/en+s3cr3t-value tok":                      "tok*** tok",
+		"https://u:tok%2Fen%2Bs3cr3t-value@host":          "https://u:***@host",
+		"<" + strings.ReplaceAll(key, "\n", "\r\n") + ">": "<***\r\n>",
+		"2 second line of the key\n":                      "2 ***\n",
+		"b" + strings.Repeat("a", 50) + "b":               "b***b",
+	} {
+		for range 50 {
+			var got bytes.Buffer
+			masker := matcher.Masking(&got)
+			for rest := text; rest != ""; {
+				n := 1 + random.IntN(len(rest))
+				_, err := io.WriteString(masker, rest[:n])
+				Must(t, err)
+				rest = rest[n:]
+			}
+			Must(t, masker.Close())
+			Equal(t, text, got.String(), want)
+		}
+	}
+}
+
+func TestBase64IsMaskedAtEveryAlignment(t *testing.T) {
+	for _, user := range []string{"a:", "ab:", "abc:"} {
+		masked := secret.NewMatcher([]string{token}).MaskBytes([]byte(base64.StdEncoding.EncodeToString([]byte(user + token))))
+		Equal(t, string(masked), bytes.Contains(masked, []byte(secret.Mask)) && len(masked) < 16, true)
+	}
+}
+
+func TestOrdinaryOutputIsNotHeldBack(t *testing.T) {
+	var got bytes.Buffer
+	_, err := io.WriteString(secret.NewMatcher([]string{token}).Masking(&got), "name? ")
+	Must(t, err)
+	Equal(t, "before Close", got.String(), "name? ")
+}
+
+func TestGuard(t *testing.T) {
+	guard := func(entries ...Entry) ([]byte, error) {
+		var out bytes.Buffer
+		err := secret.NewMatcher([]string{token, key}).Guard(func(w io.Writer) error {
+			_, err := w.Write(Tar(t, entries...))
+			return err
+		})(&out)
+		return out.Bytes(), err
+	}
+	clean := []Entry{File("a", token[:9]), File("b", token[9:]), File("c", "first line of the key")}
+	passed, err := guard(clean...)
+	Must(t, err)
+	Equal(t, "unchanged", bytes.Equal(passed, Tar(t, clean...)), true)
+
+	_, err = guard(File("a", ""), File("root/.netrc", strings.Repeat("x", 256<<10-5)+token))
+	Fails(t, err, `"/root/.netrc" contains a secret`)
+	_, err = guard(File("named-"+token, ""))
+	Fails(t, err, `"/named-***"`)
+	_, err = guard(Link('2', "link", token))
+	Fails(t, err, `"/link"`)
+}
+
+func FuzzMasking(f *testing.F) {
+	f.Add("x"+token+"\n"+token[:5], 3)
+	matcher := secret.NewOutputMatcher([]string{token, key})
+	f.Fuzz(func(t *testing.T, text string, cut int) {
+		cut = int(uint(cut) % uint(len(text)+1))
+		var got bytes.Buffer
+		masker := matcher.Masking(&got)
+		_, _ = io.WriteString(masker, text[:cut])
+		_, _ = io.WriteString(masker, text[cut:])
+		Must(t, masker.Close())
+		Equal(t, "cut or whole", got.String(), string(matcher.MaskBytes([]byte(text))))
+		Equal(t, "leaked", strings.Contains(got.String(), token), false)
+	})
+}

@@ -1,0 +1,128 @@
+package tfschema
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/hashicorp/terraform-plugin-framework/attr"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// PolicyDescription words every argument that takes a network policy.
+const PolicyDescription = "A YAML or JSON document, a `spec`, or `\"none\"`."
+
+// Policy decodes a network_policy argument. It returns nil unless that is set, known and valid.
+func (d *Decoder) Policy(value types.String) *spec.Policy {
+	if !d.Known(value) {
+		return nil
+	}
+	policy, err := spec.ParsePolicy(value.ValueString())
+	if d.Problems.Check("network_policy", err); err != nil {
+		return nil
+	}
+	return &policy
+}
+
+// Policy is the attributes of a published network policy.
+type Policy struct {
+	Address
+	Description         types.String `tfsdk:"description"`
+	AllowInternetEgress types.Bool   `tfsdk:"allow_internet_egress"`
+	AllowedEgressCIDRs  types.List   `tfsdk:"allowed_egress_cidrs"`
+	AllowedDomains      types.List   `tfsdk:"allowed_domains"`
+	AllowedPorts        types.List   `tfsdk:"allowed_ports"`
+	Nameservers         types.List   `tfsdk:"nameservers"`
+	AllowClusterDNS     types.Bool   `tfsdk:"allow_cluster_dns"`
+	AllowIPv6Egress     types.Bool   `tfsdk:"allow_ipv6_egress"`
+	Spec                types.String `tfsdk:"spec"`
+}
+
+// PolicyAttributes is the schema of Policy.
+func PolicyAttributes(mode Mode) Attributes {
+	ports := mode.Strings("The ports that everything allowed is limited to. Default: all.")
+	ports.ElementType = types.Int64Type
+	return AddressAttributes().With(Attributes{
+		"description":           mode.String("Free text for readers of the bucket."),
+		"allow_internet_egress": mode.Bool("Allow all but private, loopback, link-local and cloud metadata addresses."),
+		"allowed_egress_cidrs":  mode.Strings("Address ranges to allow, which may be private."),
+		"allowed_domains":       mode.Strings("Names to allow, as `example.com` or `*.example.com`. Only an exact name may lead to a private address."),
+		"allowed_ports":         ports,
+		"nameservers":           mode.Strings("The resolvers to ask about allowed names. Default: the host's."),
+		"allow_cluster_dns":     mode.Bool("Allow a cluster's own resolver. The local driver has none, so there it allows nothing."),
+		"allow_ipv6_egress":     mode.Bool("Let the other arguments apply to IPv6 too."),
+		"spec":                  Computed.String("The policy as canonical JSON, for any `network_policy` argument."),
+	})
+}
+
+// knownItems leaves out what is not known yet, so that the rest can be checked.
+func knownItems[T any, V attr.Value](d *Decoder, field string, list types.List, read func(V) T) *[]T {
+	if !d.Known(list) {
+		return nil
+	}
+	items := []T{}
+	for i, element := range list.Elements() {
+		if item, ok := element.(V); ok && d.Known(item) {
+			items = append(items, read(item))
+		} else if element.IsNull() {
+			d.Problems.Addf(field, "item %d is null; remove it", i+1)
+		}
+	}
+	if len(items) == 0 && len(list.Elements()) > 0 {
+		return nil
+	}
+	return &items
+}
+
+// Resolve validates what is known. Its result is complete only if the decoder met nothing unknown.
+func (m Policy) Resolve(d *Decoder) spec.Policy {
+	patch := spec.PolicyPatch{
+		AllowInternetEgress: d.BoolPointer(m.AllowInternetEgress),
+		AllowedEgressCIDRs:  knownItems(d, "allowed_egress_cidrs", m.AllowedEgressCIDRs, types.String.ValueString),
+		AllowedDomains:      knownItems(d, "allowed_domains", m.AllowedDomains, types.String.ValueString),
+		AllowedPorts:        knownItems(d, "allowed_ports", m.AllowedPorts, types.Int64.ValueInt64),
+		Nameservers:         knownItems(d, "nameservers", m.Nameservers, types.String.ValueString),
+		AllowClusterDNS:     d.BoolPointer(m.AllowClusterDNS),
+		AllowIPv6Egress:     d.BoolPointer(m.AllowIPv6Egress),
+	}
+	if m.AllowIPv6Egress.IsUnknown() {
+		patch.AllowIPv6Egress = new(true) // it may yet be
+	}
+	policy, err := patch.Resolve()
+	d.Problems.Check("", err)
+	return policy
+}
+
+func stringsOf[T fmt.Stringer](values []T) types.List {
+	items := make([]string, len(values))
+	for i, value := range values {
+		items[i] = value.String()
+	}
+	return Strings(items)
+}
+
+// Fill takes on a policy's settings, with no nulls.
+func (m *Policy) Fill(policy spec.Policy) {
+	ports := make([]attr.Value, len(policy.AllowedPorts))
+	for i, port := range policy.AllowedPorts {
+		ports[i] = types.Int64Value(int64(port))
+	}
+	m.AllowedEgressCIDRs, m.Nameservers = stringsOf(policy.AllowedEgressCIDRs), stringsOf(policy.Nameservers)
+	m.AllowedDomains, m.AllowedPorts = Strings(policy.AllowedDomains), types.ListValueMust(types.Int64Type, ports)
+	m.AllowInternetEgress, m.AllowClusterDNS = types.BoolValue(policy.AllowInternetEgress), types.BoolValue(policy.AllowClusterDNS)
+	m.AllowIPv6Egress, m.Spec = types.BoolValue(policy.AllowIPv6Egress), types.StringValue(policy.Spec())
+}
+
+// FillAsWritten is Fill with nulls for what a user would have left out, for an import.
+func (m *Policy) FillAsWritten(ctx context.Context, policy spec.Policy) {
+	m.Fill(policy)
+	for _, flag := range []*types.Bool{&m.AllowInternetEgress, &m.AllowClusterDNS, &m.AllowIPv6Egress} {
+		unset(flag, types.BoolValue(false), types.BoolNull())
+	}
+	for _, list := range []*types.List{&m.AllowedEgressCIDRs, &m.AllowedDomains, &m.AllowedPorts, &m.Nameservers} {
+		if len(list.Elements()) == 0 {
+			*list = types.ListNull(list.ElementType(ctx))
+		}
+	}
+}
