@@ -88,20 +88,6 @@ func (b *Bucket) OpenBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 	return Verified(content, digest, "bucket "+b.URL), nil
 }
 
-// HasBlobs reports whether every blob is there at its full size. It reads no content.
-func (b *Bucket) HasBlobs(ctx context.Context, blobs ...Blob) (bool, error) {
-	for _, blob := range blobs {
-		size, err := b.store.blobSize(ctx, blob.Digest)
-		if errors.Is(err, ErrNotFound) || (err == nil && size != blob.Size) {
-			return false, nil
-		}
-		if err != nil {
-			return false, b.wrap(err)
-		}
-	}
-	return true, nil
-}
-
 // WriteBlob stores what write produces. If write fails, nothing is stored.
 func (b *Bucket) WriteBlob(ctx context.Context, write func(io.Writer) error) (Blob, error) {
 	if err := b.Prepare(ctx); err != nil {
@@ -116,9 +102,29 @@ func (b *Bucket) WriteBlob(ctx context.Context, write func(io.Writer) error) (Bl
 		if err := buffered.Flush(); err != nil {
 			return b.wrap(err)
 		}
-		return b.wrap(b.store.putBlob(ctx, digester.Blob().Digest, staged))
+		if has, err := b.canSkipUpload(ctx, digester.Blob()); has || err != nil {
+			return err
+		}
+		return b.wrap(b.store.putBlob(ctx, digester.Blob(), staged))
 	})
 	return digester.Blob(), err
+}
+
+// canSkipUpload reads a small blob back, which costs no more than asking about it, so that
+// writing a corrupt document again repairs it.
+func (b *Bucket) canSkipUpload(ctx context.Context, blob Blob) (bool, error) {
+	const smallBytes = 64 << 10
+	switch {
+	case b.scheme == schemeFile: // the staged file is as good as stored
+		return false, nil
+	case blob.Size > smallBytes || b.IsRegistry(): // a registry never replaces a blob
+		return b.HasBlobs(ctx, blob)
+	}
+	_, err := b.readBlob(ctx, blob.Digest)
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // CopyBlob stores verified content from elsewhere, unless the bucket has it.
@@ -171,13 +177,17 @@ func putDocument[T any](ctx context.Context, b *Bucket, document T) (Blob, error
 // A result with two full streams of 16 MiB, in base64, is the largest document.
 const maxDocumentBytes = 64 << 20
 
-func getDocument[T any](ctx context.Context, b *Bucket, blob Blob) (document T, err error) {
-	content, err := b.OpenBlob(ctx, blob.Digest)
+func (b *Bucket) readBlob(ctx context.Context, digest v1.Hash) ([]byte, error) {
+	content, err := b.OpenBlob(ctx, digest)
 	if err != nil {
-		return document, err
+		return nil, err
 	}
 	defer content.Close()
-	data, err := ReadAtMost(content, maxDocumentBytes)
+	return ReadAtMost(content, maxDocumentBytes)
+}
+
+func getDocument[T any](ctx context.Context, b *Bucket, blob Blob) (document T, err error) {
+	data, err := b.readBlob(ctx, blob.Digest)
 	if err != nil {
 		return document, err
 	}

@@ -8,12 +8,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 // formatVersion changes when an older release would misread or damage a bucket.
@@ -23,21 +25,45 @@ const formatVersion = 1
 type Bucket struct {
 	Location
 	store              store
+	leaseDuration      time.Duration
 	readable, writable atomic.Bool
+	preparing          sync.Mutex
+
+	// These only save requests.
+	records      memo[recordKey, []byte]
+	detailsNeeds memo[v1.Hash, needs]
+	endedClaims  memo[recordKey, bool]
+	sightings    sightings
 }
 
 // format is the bucket's own record.
 type format struct {
 	Format int `json:"format"`
+	// Created says that this provider made the place itself, and so may remove it.
+	Created bool `json:"created,omitempty"`
 }
 
 // Open does no I/O: a bucket that does not exist reads as empty, and the first write creates it.
-func Open(url string) (*Bucket, error) {
+func Open(url string, options ...Option) (*Bucket, error) {
 	location, err := Parse(url)
 	if err != nil {
 		return nil, err
 	}
-	return &Bucket{Location: location, store: directory{location.dir}}, nil
+	chosen := choose(options)
+	b := &Bucket{Location: location, leaseDuration: chosen.leaseDuration}
+	switch location.scheme {
+	case schemeFile:
+		b.store = directory{location.dir}
+	case schemeS3:
+		b.store = newCloud(location, chosen.staging, s3Dialect{})
+	case schemeGCS:
+		b.store = newCloud(location, chosen.staging, gcsDialect{})
+	case schemeAzure:
+		b.store = newCloud(location, chosen.staging, azureDialect{})
+	case schemeRegistry:
+		b.store = &registry{staging: chosen.staging, client: newRegistryClient(location.repository, chosen.keychain), needed: b.blobsNeededBy}
+	}
+	return b, nil
 }
 
 func (b *Bucket) wrap(err error) error {
@@ -49,21 +75,30 @@ func (b *Bucket) wrap(err error) error {
 
 // Exists reports whether the bucket has ever been written to.
 func (b *Bucket) Exists(ctx context.Context) (bool, error) {
+	found, err := b.readFormat(ctx)
+	return found.Format > 0, err
+}
+
+// readFormat gives a zero format for a bucket that does not exist.
+func (b *Bucket) readFormat(ctx context.Context) (format, error) {
 	data, _, err := b.store.readRecord(ctx, formatKey)
-	if errors.Is(err, ErrNotFound) {
-		return false, nil
-	}
-	if err != nil {
-		return false, b.wrap(err)
-	}
 	var found format
-	if err := json.Unmarshal(data, &found); err != nil || found.Format < 1 {
-		return false, b.wrap(errors.New("its format record is damaged; restore it from a backup"))
+	switch {
+	case errors.Is(err, ErrNotFound):
+		b.writable.Store(false)
+		return format{}, nil
+	case err != nil:
+		return format{}, b.wrap(err)
+	case json.Unmarshal(data, &found) != nil || found.Format < 1:
+		err = errors.New("its format record is damaged; restore it from a backup")
+	case found.Format > formatVersion:
+		err = fmt.Errorf("it is in format %d, and this release knows only up to %d; upgrade the provider", found.Format, formatVersion)
+	default:
+		return found, nil
 	}
-	if found.Format > formatVersion {
-		return false, b.wrap(fmt.Errorf("it is in format %d, and this release knows only up to %d; upgrade the provider", found.Format, formatVersion))
-	}
-	return true, nil
+	b.readable.Store(false)
+	b.writable.Store(false)
+	return format{}, b.wrap(err)
 }
 
 func (b *Bucket) checkFormat(ctx context.Context) error {
@@ -84,12 +119,19 @@ func (b *Bucket) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := b.store.create(ctx); err != nil {
+	// Taken only now, so that callers do not queue to find out that the store is down.
+	b.preparing.Lock()
+	defer b.preparing.Unlock()
+	if b.writable.Load() {
+		return nil
+	}
+	created, err := b.store.create(ctx)
+	if err != nil {
 		return b.wrap(err)
 	}
-	_ = scratch.Sweep(b.store.stagingDir(), (*scratch.Dir).Remove) // another user's leftovers are theirs to sweep
+	b.sweepStaging()
 	if !exists {
-		err = putRecord(ctx, b, formatKey, format{Format: formatVersion}, absent)
+		err = putRecord(ctx, b, formatKey, format{Format: formatVersion, Created: created}, absent)
 		if err != nil && !errors.Is(err, errConflict) {
 			return err
 		}
@@ -103,30 +145,17 @@ func (b *Bucket) Prepare(ctx context.Context) error {
 	return b.wrap(err)
 }
 
-// Names lists the records of a kind, in order.
-func (b *Bucket) Names(ctx context.Context, kind Kind) ([]string, error) {
-	if err := b.checkFormat(ctx); err != nil {
-		return nil, err
-	}
-	names, err := b.store.listRecords(ctx, kind)
-	names = validNames(kind, names)
-	slices.Sort(names)
-	return names, b.wrap(err)
-}
-
-// validNames drops what this provider cannot have written.
-func validNames(kind Kind, names []string) []string {
-	return slices.DeleteFunc(names, func(name string) bool {
-		if kind == kindStep {
-			return !blobName.MatchString(name)
-		}
-		return spec.CheckName(name) != nil
-	})
+func (b *Bucket) sweepStaging() {
+	_ = scratch.Sweep(b.store.stagingDir(), (*scratch.Dir).Remove) // another user's leftovers are theirs to sweep
 }
 
 // Destroy removes all that this provider put in the bucket. Unless force is set, it
 // refuses while any name remains.
 func (b *Bucket) Destroy(ctx context.Context, force bool) error {
+	found, err := b.readFormat(ctx)
+	if err != nil || found.Format == 0 {
+		return err
+	}
 	var remaining []string
 	for _, kind := range namedKinds {
 		names, err := b.Names(ctx, kind)
@@ -142,5 +171,31 @@ func (b *Bucket) Destroy(ctx context.Context, force bool) error {
 			len(remaining), strings.Join(remaining[:min(len(remaining), 10)], ", ")))
 	}
 	b.writable.Store(false)
-	return b.wrap(b.store.erase(ctx))
+	b.sightings.forget()
+	return b.wrap(b.erase(ctx, found.Created))
+}
+
+// erase takes records before blobs, so that no name outlives what it points at.
+func (b *Bucket) erase(ctx context.Context, created bool) error {
+	records, err := b.store.listRecords(ctx, everyKind)
+	if err != nil {
+		return err
+	}
+	var keys []recordKey
+	for _, record := range records {
+		if record.isOurs() && record.recordKey != formatKey {
+			keys = append(keys, record.recordKey)
+		}
+	}
+	if err := forEach(ctx, keys, b.store.deleteRecord); err != nil {
+		return err
+	}
+	content, err := b.store.listContent(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.store.deleteContent(ctx, content); err != nil {
+		return err
+	}
+	return b.store.erase(ctx, created)
 }

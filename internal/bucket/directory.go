@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,9 +22,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
-// MarkerFile is at the top of every directory bucket.
-const MarkerFile = "sandbox-bucket.json"
-
 const (
 	lockFile   = "records/.lock"
 	stagingDir = "records/.staging"
@@ -34,23 +30,14 @@ const (
 	refName    = "org.opencontainers.image.ref.name"
 )
 
-var blobName = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
 // A directory is a store that is also an OCI image layout, for tools such as umoci and skopeo.
 type directory struct{ root string }
 
 func (d directory) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
 
-func (d directory) blobPath(digest v1.Hash) string {
-	return d.path("blobs/" + digest.Algorithm + "/" + digest.Hex)
-}
+func (d directory) blobPath(digest v1.Hash) string { return d.path(blobPath(digest)) }
 
-func (d directory) recordPath(key recordKey) string {
-	if key == formatKey {
-		return d.path(MarkerFile)
-	}
-	return d.path("records/" + string(key.kind) + "/" + key.name + ".json")
-}
+func (d directory) recordPath(key recordKey) string { return d.path(key.path()) }
 
 func notFound(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
@@ -64,14 +51,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func (d directory) create(context.Context) error {
+func (d directory) create(context.Context) (bool, error) {
 	// Blobs are read before the marker, which a concurrent creator writes before any blob.
 	for _, name := range []string{"blobs", indexFile} {
 		if exists(d.path(name)) && !exists(d.path(MarkerFile)) {
-			return fmt.Errorf("the directory has a %q that this provider did not make; choose a new or empty directory", name)
+			return false, fmt.Errorf("the directory has a %q that this provider did not make; choose a new or empty directory", name)
 		}
 	}
-	return os.MkdirAll(d.stagingDir(), 0o777)
+	return false, os.MkdirAll(d.stagingDir(), 0o777) // erase removes any root that is left empty
 }
 
 func (d directory) stagingDir() string { return d.path(stagingDir) }
@@ -89,8 +76,34 @@ func (d directory) blobSize(_ context.Context, digest v1.Hash) (int64, error) {
 	return info.Size(), nil
 }
 
-func (d directory) putBlob(_ context.Context, digest v1.Hash, staged *os.File) error {
-	return commit(staged, d.blobPath(digest))
+func (d directory) putBlob(_ context.Context, blob Blob, staged *os.File) error {
+	return commit(staged, d.blobPath(blob.Digest))
+}
+
+func (d directory) listContent(context.Context) ([]Blob, error) {
+	entries, err := listDir(d.path(blobsDir))
+	var blobs []Blob
+	for _, entry := range entries {
+		digest, ok := hexDigest(entry.Name())
+		if !ok || entry.IsDir() {
+			continue
+		}
+		if info, err := entry.Info(); err == nil { // else it has just been deleted
+			blobs = append(blobs, Blob{Digest: digest, Size: info.Size()})
+		}
+	}
+	return blobs, err
+}
+
+func (d directory) deleteContent(ctx context.Context, content []Blob) error {
+	return forEach(ctx, content, func(_ context.Context, blob Blob) error { return removeFile(d.blobPath(blob.Digest)) })
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // commit moves a file into place so that a crash leaves it whole or absent.
@@ -139,12 +152,8 @@ func (d directory) writeRecord(ctx context.Context, key recordKey, data []byte, 
 		return d.writeFile(d.recordPath(key), data)
 	}
 	return d.locked(ctx, func() error {
-		_, current, err := d.readRecord(ctx, key)
-		if err != nil && !errors.Is(err, ErrNotFound) {
+		if err := checkRevision(ctx, d, key, expected); err != nil {
 			return err
-		}
-		if current != expected {
-			return errConflict
 		}
 		return d.writeFile(d.recordPath(key), data)
 	})
@@ -165,15 +174,25 @@ func listDir(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
-func (d directory) listRecords(_ context.Context, kind Kind) ([]string, error) {
-	entries, err := listDir(d.path("records/" + string(kind)))
-	var names []string
+func (d directory) listRecords(ctx context.Context, kind Kind) ([]listedRecord, error) {
+	entries, err := listDir(d.path(kind.dir()))
+	if err != nil {
+		return nil, err
+	}
+	var records []listedRecord
 	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			names = append(names, name)
+		// A link may lead to a kind's directory, and missing its records would lose their blobs.
+		if kind == everyKind && !entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), ".") {
+			inside, err := d.listRecords(ctx, Kind(entry.Name()))
+			if err != nil {
+				return nil, err
+			}
+			records = append(records, inside...)
+		} else if key, ok := recordAt(kind.dir() + entry.Name()); ok && !entry.IsDir() {
+			records = append(records, listedRecord{recordKey: key})
 		}
 	}
-	return names, err
+	return records, nil
 }
 
 func (d directory) tag(ctx context.Context, name string, manifest *v1.Descriptor) error {
@@ -201,40 +220,21 @@ func (d directory) tag(ctx context.Context, name string, manifest *v1.Descriptor
 	})
 }
 
-func (d directory) erase(ctx context.Context) error {
-	if !exists(d.path(MarkerFile)) {
-		return nil
-	}
-	var files, dirs []string
-	for _, kind := range append([]Kind{kindStep}, namedKinds...) {
-		names, err := d.listRecords(ctx, kind)
-		if err != nil {
-			return err
-		}
-		for _, name := range validNames(kind, names) {
-			files = append(files, d.recordPath(recordKey{kind, name}))
-		}
-		dirs = append(dirs, "records/"+string(kind))
-	}
-	blobs, err := listDir(d.path("blobs/sha256"))
-	if err != nil {
-		return err
-	}
-	for _, blob := range blobs {
-		if blobName.MatchString(blob.Name()) {
-			files = append(files, d.path("blobs/sha256/"+blob.Name()))
-		}
-	}
+func (d directory) erase(context.Context, bool) error {
 	if err := scratch.Sweep(d.stagingDir(), (*scratch.Dir).Remove); err != nil {
 		return err
 	}
-	for _, file := range append(files, d.path(indexFile), d.path(layoutFile), d.path(lockFile)) {
-		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, file := range []string{indexFile, layoutFile, lockFile} {
+		if err := removeFile(d.path(file)); err != nil {
 			return err
 		}
 	}
+	var dirs []string
+	for _, kind := range knownKinds {
+		dirs = append(dirs, kind.dir())
+	}
 	// A directory that is not empty holds someone else's files, and stays.
-	for _, dir := range append(dirs, stagingDir, "records", "blobs/sha256", "blobs") {
+	for _, dir := range append(dirs, stagingDir, recordsDir, blobsDir, "blobs") {
 		_ = os.Remove(d.path(dir))
 	}
 	// Last, so that an interrupted erase can be run again.

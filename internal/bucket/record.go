@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -28,7 +29,25 @@ const (
 )
 
 func (k recordKey) String() string {
-	return fmt.Sprintf("%s %q", strings.TrimSuffix(string(k.kind), "s"), k.name)
+	noun := strings.TrimSuffix(string(k.kind), "s")
+	if k.kind == KindPolicy {
+		noun = "network policy"
+	}
+	return fmt.Sprintf("%s %q", noun, k.name)
+}
+
+// isOurs is false for what this release cannot have written.
+func (k recordKey) isOurs() bool {
+	switch k.kind {
+	case kindStep:
+		return blobName.MatchString(k.name)
+	case kindLease, kindMarker:
+		return claimName.MatchString(k.name)
+	case kindMeta:
+		return k == formatKey || k == settingsKey
+	default:
+		return slices.Contains(namedKinds, k.kind) && spec.CheckName(k.name) == nil
+	}
 }
 
 func getRecord[T any](ctx context.Context, b *Bucket, key recordKey) (record T, at revision, err error) {
@@ -39,15 +58,27 @@ func getRecord[T any](ctx context.Context, b *Bucket, key recordKey) (record T, 
 	if err != nil {
 		return record, absent, b.wrap(fmt.Errorf("%s: %w", key, err))
 	}
-	if err := json.Unmarshal(data, &record); err != nil {
-		return record, absent, b.wrap(fmt.Errorf("%s: %w: %w", key, errUnreadable, err))
+	record, err = decodeRecord[T](key, data)
+	return record, at, b.wrap(err)
+}
+
+func decodeRecord[T any](key recordKey, data []byte) (record T, err error) {
+	err = json.Unmarshal(data, &record)
+	if checked, ok := any(record).(interface{ check() error }); ok && err == nil {
+		err = checked.check()
 	}
-	return record, at, nil
+	if err != nil {
+		return record, fmt.Errorf("%s: %w (%w); upgrade the provider, or restore or delete the record", key, errUnreadable, err)
+	}
+	return record, nil
 }
 
 var errUnreadable = errors.New("the record is damaged, or was written by a newer release")
 
 func putRecord[T any](ctx context.Context, b *Bucket, key recordKey, record T, expected revision) error {
+	if err := stillClaimed(ctx); err != nil {
+		return err
+	}
 	data, err := json.MarshalIndent(record, "", "  ")
 	if err == nil {
 		err = b.store.writeRecord(ctx, key, append(data, '\n'), expected)
@@ -57,6 +88,9 @@ func putRecord[T any](ctx context.Context, b *Bucket, key recordKey, record T, e
 
 // updateRecord applies change to the record, or to a zero one, until no other writer comes between.
 func updateRecord[T any](ctx context.Context, b *Bucket, key recordKey, mode WriteMode, change func(*T) error) error {
+	if !key.isOurs() { // a listing would miss it, and collection would take its blobs
+		return b.wrap(spec.CheckName(key.name))
+	}
 	if err := b.Prepare(ctx); err != nil {
 		return err
 	}
@@ -78,10 +112,23 @@ func updateRecord[T any](ctx context.Context, b *Bucket, key recordKey, mode Wri
 	return context.Cause(ctx)
 }
 
-// Delete removes a name. It succeeds when the name is already gone.
+// Delete removes a name. It succeeds when the name is already gone. The versions that a
+// template or an alias uses stay, and Collect frees the others.
 func (b *Bucket) Delete(ctx context.Context, kind Kind, name string) error {
-	if err := b.checkFormat(ctx); err != nil {
+	if err := spec.CheckName(name); err != nil {
+		return b.wrap(err)
+	}
+	if exists, err := b.Exists(ctx); err != nil || !exists {
 		return err
+	}
+	if kind == KindSnapshot && b.IsRegistry() {
+		// With no conditional writes, a collector that is trimming the record could bring it back.
+		leased, release, err := b.Lease(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+		ctx = leased
 	}
 	if kind == KindSnapshot {
 		if err := b.store.tag(ctx, name, nil); err != nil {

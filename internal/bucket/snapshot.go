@@ -16,15 +16,20 @@ import (
 // A Snapshot is a name and the versions that it has had, newest first.
 type Snapshot struct {
 	Entry
-	Versions []Version `json:"versions"`
+	Versions  []Version `json:"versions"`
+	Retention Retention `json:"retention,omitzero"`
+	// Alias says that the name was given to an existing version, which is its only one.
+	Alias bool `json:"alias,omitempty"`
 }
 
 // A Version is one image that a name has stood for.
 type Version struct {
 	Digest v1.Hash `json:"digest"`
-	// CreatedAt is when the name moved to it, and so when the one before was superseded.
+	// CreatedAt is when the name moved to it.
 	CreatedAt time.Time `json:"created_at"`
-	Details   Blob      `json:"details"`
+	// SupersededAt is when the name moved on. It is zero for the current version.
+	SupersededAt time.Time `json:"superseded_at,omitzero"`
+	Details      Blob      `json:"details"`
 }
 
 // Details is all that is known of a version beyond its image.
@@ -84,13 +89,17 @@ func (d Details) Blobs() []Blob {
 // Current is the version that the name stands for.
 func (s Snapshot) Current() Version { return s.Versions[0] }
 
-// Snapshot reads a name. What it returns has at least one version.
-func (b *Bucket) Snapshot(ctx context.Context, name string) (Snapshot, error) {
-	key := recordKey{KindSnapshot, name}
-	snapshot, _, err := getRecord[Snapshot](ctx, b, key)
-	if err == nil && len(snapshot.Versions) == 0 {
-		err = b.wrap(fmt.Errorf("%s: %w", key, errUnreadable))
+func (s Snapshot) check() error {
+	incomplete := func(v Version) bool { return v.Digest == v1.Hash{} || v.Details.Digest == v1.Hash{} }
+	if len(s.Versions) == 0 || slices.ContainsFunc(s.Versions, incomplete) {
+		return errors.New("it lacks a version, or a version's digest")
 	}
+	return nil
+}
+
+// Snapshot reads a name, which may be an alias. What it returns has at least one version.
+func (b *Bucket) Snapshot(ctx context.Context, name string) (Snapshot, error) {
+	snapshot, _, err := getRecord[Snapshot](ctx, b, recordKey{KindSnapshot, name})
 	return snapshot, err
 }
 
@@ -102,6 +111,7 @@ func (b *Bucket) Details(ctx context.Context, version Version) (Details, error) 
 }
 
 // Intact returns a version's details, and whether the bucket has all of its blobs.
+// Outside a lease, a remote blob that was seen in the last few seconds is not asked about again.
 func (b *Bucket) Intact(ctx context.Context, version Version) (Details, bool, error) {
 	details, err := b.Details(ctx, version)
 	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt) {
@@ -110,31 +120,77 @@ func (b *Bucket) Intact(ctx context.Context, version Version) (Details, bool, er
 	if err != nil {
 		return Details{}, false, err
 	}
-	intact, err := b.HasBlobs(ctx, details.Blobs()...)
+	intact, err := b.allPresent(ctx, details.Blobs(), b.recentBlobSize)
+	if host, ok := b.store.(imageHost); ok && intact {
+		intact, err = host.hostsImage(ctx, version.Digest)
+		err = b.wrap(err)
+	}
 	return details, intact, err
 }
 
-// Publish moves a name to a version whose blobs are all stored.
-func (b *Bucket) Publish(ctx context.Context, entry Entry, details Details, mode WriteMode) error {
-	details.Template = b.stored(details.Template)
-	document, err := putDocument(ctx, b, details)
-	if err != nil {
+// A PublishOption sets more of the record that Publish writes.
+type PublishOption func(*Snapshot)
+
+// Keep sets the name's retention. Without it, Publish stores the defaults.
+func Keep(retention Retention) PublishOption { return func(s *Snapshot) { s.Retention = retention } }
+
+// Publish moves a name to a version, after checking that its blobs are all stored. They are
+// safe from collection until then only if ctx is that of a lease taken before they were written.
+func (b *Bucket) Publish(ctx context.Context, entry Entry, details Details, mode WriteMode, options ...PublishOption) error {
+	next := Snapshot{Entry: entry}
+	for _, option := range options {
+		option(&next)
+	}
+	if err := next.Retention.Validate(); err != nil {
 		return err
 	}
-	version := Version{Digest: details.Manifest.Digest, CreatedAt: time.Now().UTC(), Details: document}
-	err = updateRecord(ctx, b, recordKey{KindSnapshot, entry.Name}, mode, func(record *Snapshot) error {
-		if len(record.Versions) > 0 && record.Current().Digest == version.Digest {
-			version.CreatedAt = record.Current().CreatedAt
+	return b.leased(ctx, func(ctx context.Context) error {
+		details.Template = b.stored(details.Template)
+		document, err := putDocument(ctx, b, details)
+		if err != nil {
+			return err
 		}
-		older := slices.DeleteFunc(record.Versions, func(v Version) bool { return v.Digest == version.Digest })
-		*record = Snapshot{Entry: entry, Versions: append([]Version{version}, older...)}
+		return b.moveName(ctx, next, document, details, mode)
+	})
+}
+
+// moveName writes next, with the version that document describes in front of the earlier ones.
+func (b *Bucket) moveName(ctx context.Context, next Snapshot, document Blob, details Details, mode WriteMode) error {
+	digest := details.Manifest.Digest
+	if err := b.requireBlobs(ctx, digest, details.Blobs()); err != nil {
+		return err
+	}
+	if err := b.host(ctx, digest); err != nil {
+		return err
+	}
+	key := recordKey{KindSnapshot, next.Name}
+	err := updateRecord(ctx, b, key, mode, func(record *Snapshot) error {
+		if len(record.Versions) > 0 && record.Alias != next.Alias {
+			return b.wrap(fmt.Errorf("%s %w, and snapshots and aliases cannot replace each other; destroy it first, or choose another name", key, ErrExists))
+		}
+		next.Versions = succeed(record.Versions, Version{Digest: digest, CreatedAt: time.Now().UTC(), Details: document})
+		if next.Alias {
+			next.Versions = next.Versions[:1]
+		}
+		*record = next
 		return nil
 	})
 	if err != nil {
 		return err
 	}
 	// The name has moved, so failing now would leave a snapshot that no state knows of.
-	_ = b.store.tag(context.WithoutCancel(ctx), entry.Name,
-		&v1.Descriptor{MediaType: types.OCIManifestSchema1, Digest: version.Digest, Size: details.Manifest.Size})
+	_ = b.store.tag(context.WithoutCancel(ctx), next.Name,
+		&v1.Descriptor{MediaType: types.OCIManifestSchema1, Digest: digest, Size: details.Manifest.Size})
 	return nil
+}
+
+func succeed(versions []Version, current Version) []Version {
+	if len(versions) > 0 {
+		versions[0].SupersededAt = current.CreatedAt
+		if versions[0].Digest == current.Digest {
+			current.CreatedAt = versions[0].CreatedAt
+		}
+	}
+	older := slices.DeleteFunc(versions, func(v Version) bool { return v.Digest == current.Digest })
+	return append([]Version{current}, older...)
 }

@@ -3,6 +3,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -35,22 +36,49 @@ func (p Progress) Blobs() []Blob {
 	return blobs
 }
 
+// A cacheEntry is the record of a Progress.
+type cacheEntry struct {
+	Progress
+	UsedAt time.Time `json:"used_at,omitzero"`
+}
+
+func (e cacheEntry) lastUse() time.Time {
+	if e.UsedAt.IsZero() && len(e.Steps) > 0 {
+		return e.Steps[len(e.Steps)-1].FinishedAt
+	}
+	return e.UsedAt
+}
+
+// Expiry is counted in days, so noting each of many hits would be wasted writes.
+const refreshCacheAfter = time.Hour
+
 // CachedProgress looks up a step key. An entry that is damaged or lacks a blob is a miss.
+// A hit puts off the entry's expiry, if the bucket can be written to.
 func (b *Bucket) CachedProgress(ctx context.Context, key string) (progress Progress, found bool, err error) {
-	progress, _, err = getRecord[Progress](ctx, b, recordKey{kindStep, key})
+	entry, at, err := getRecord[cacheEntry](ctx, b, recordKey{kindStep, key})
 	if errors.Is(err, ErrNotFound) || errors.Is(err, errUnreadable) {
 		return Progress{}, false, nil
 	}
 	if err != nil {
 		return Progress{}, false, err
 	}
-	found, err = b.HasBlobs(ctx, progress.Blobs()...)
-	return progress, found, err
+	found, err = b.HasBlobs(ctx, entry.Blobs()...)
+	if found && time.Since(entry.lastUse()) > refreshCacheAfter {
+		entry.UsedAt = time.Now().UTC()
+		_ = putRecord(ctx, b, recordKey{kindStep, key}, entry, at) // failing costs at most a rerun
+	}
+	return entry.Progress, found, err
 }
 
-// CacheProgress stores an entry under the key of its last step.
+// CacheProgress stores an entry under the key of its last step, which is 64 hexadecimal digits.
 func (b *Bucket) CacheProgress(ctx context.Context, key string, progress Progress) error {
-	return putRecord(ctx, b, recordKey{kindStep, key}, progress, anyRevision)
+	if !blobName.MatchString(key) {
+		return fmt.Errorf("%q is not a step key; give 64 hexadecimal digits", key)
+	}
+	if err := b.Prepare(ctx); err != nil {
+		return err
+	}
+	return putRecord(ctx, b, recordKey{kindStep, key}, cacheEntry{progress, time.Now().UTC()}, anyRevision)
 }
 
 // PutResult stores a command's result.

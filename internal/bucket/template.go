@@ -2,6 +2,8 @@ package bucket
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -13,6 +15,19 @@ import (
 type Template struct {
 	Entry
 	Spec spec.Template `json:"spec"`
+}
+
+// A templateRecord also lists the versions that its images are, which so outlive their names.
+type templateRecord struct {
+	Template
+	Uses []Version `json:"uses,omitempty"`
+}
+
+func (t templateRecord) check() error {
+	if t.Spec.Image == "" {
+		return errors.New("it has no image")
+	}
+	return nil
 }
 
 // selfPrefix stands for the bucket's own URL in what it stores. Each reader gets its
@@ -30,27 +45,59 @@ func (b *Bucket) stored(t spec.Template) spec.Template {
 
 func (b *Bucket) restored(t spec.Template) spec.Template {
 	return t.WithImages(func(image string) string {
-		if digest, err := v1.NewHash(strings.TrimPrefix(image, selfPrefix)); err == nil && strings.HasPrefix(image, selfPrefix) {
+		if digest, ok := selfDigest(image); ok {
 			return b.Image(digest)
 		}
 		return image
 	})
 }
 
+func selfDigest(image string) (v1.Hash, bool) {
+	rest, isSelf := strings.CutPrefix(image, selfPrefix)
+	digest, err := v1.NewHash(rest)
+	return digest, isSelf && err == nil
+}
+
+// ownImages lists the images in this bucket that a template or its sidecars use.
+func (b *Bucket) ownImages(t spec.Template) []v1.Hash {
+	var digests []v1.Hash
+	b.stored(t).WithImages(func(image string) string {
+		if digest, ok := selfDigest(image); ok && !slices.Contains(digests, digest) {
+			digests = append(digests, digest)
+		}
+		return image
+	})
+	slices.SortFunc(digests, func(x, y v1.Hash) int { return strings.Compare(x.Hex, y.Hex) })
+	return digests
+}
+
 // SameTemplate reports whether two templates differ at most in how they spell this bucket.
-func (b *Bucket) SameTemplate(x, y spec.Template) bool { return b.stored(x).Spec() == b.stored(y).Spec() }
+func (b *Bucket) SameTemplate(x, y spec.Template) bool {
+	return b.stored(x).Spec() == b.stored(y).Spec()
+}
 
 // Template reads a template.
 func (b *Bucket) Template(ctx context.Context, name string) (Template, error) {
-	template, _, err := getRecord[Template](ctx, b, recordKey{KindTemplate, name})
-	template.Spec = b.restored(template.Spec)
-	return template, err
+	record, _, err := getRecord[templateRecord](ctx, b, recordKey{KindTemplate, name})
+	record.Spec = b.restored(record.Spec)
+	return record.Template, err
 }
 
-// PutTemplate publishes a template.
+// PutTemplate publishes a template. It fails with ErrNotFound when the template uses an
+// image of this bucket that is not there.
 func (b *Bucket) PutTemplate(ctx context.Context, template Template, mode WriteMode) error {
-	return updateRecord(ctx, b, recordKey{KindTemplate, template.Name}, mode, func(record *Template) error {
-		*record = Template{Entry: template.Entry, Spec: b.stored(template.Spec)}
-		return nil
+	return b.leased(ctx, func(ctx context.Context) error {
+		images := b.ownImages(template.Spec)
+		if err := forEach(ctx, images, b.requireImage); err != nil {
+			return err
+		}
+		uses, err := b.findVersions(ctx, images)
+		if err != nil {
+			return err
+		}
+		return updateRecord(ctx, b, recordKey{KindTemplate, template.Name}, mode, func(record *templateRecord) error {
+			*record = templateRecord{Template{Entry: template.Entry, Spec: b.stored(template.Spec)}, uses}
+			return nil
+		})
 	})
 }

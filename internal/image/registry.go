@@ -76,10 +76,19 @@ func (r registrySource) resolve(ctx context.Context, tag string) (v1.Hash, error
 
 func (r registrySource) manifest(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	descriptor, err := r.puller.Get(ctx, r.repository.Digest(digest.String()))
-	if err != nil {
-		return nil, r.explain(err)
+	if err == nil {
+		return io.NopCloser(bytes.NewReader(descriptor.Manifest)), nil
 	}
-	return io.NopCloser(bytes.NewReader(descriptor.Manifest)), nil
+	if err = r.explain(err); !errors.Is(err, bucket.ErrNotFound) {
+		return nil, err
+	}
+	// A registry bucket keeps a base's documents as blobs, since a registry refuses an
+	// index unless it has every platform's image.
+	content, blobErr := r.blob(ctx, digest)
+	if errors.Is(blobErr, bucket.ErrNotFound) {
+		return nil, err
+	}
+	return content, blobErr
 }
 
 func (r registrySource) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {

@@ -1,0 +1,113 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// FindVersion finds a version by its digest, under any name or as a template uses it.
+func (b *Bucket) FindVersion(ctx context.Context, digest v1.Hash) (Version, error) {
+	found, err := b.findVersions(ctx, []v1.Hash{digest})
+	if err != nil {
+		return Version{}, err
+	}
+	if len(found) == 0 {
+		return Version{}, b.wrap(fmt.Errorf("version %s: %w; it is no snapshot's, or is no longer kept, so choose one of a snapshot's versions", digest, ErrNotFound))
+	}
+	return found[0], nil
+}
+
+// findVersions leaves out the digests that are no version. Of several with one image, it takes the newest.
+func (b *Bucket) findVersions(ctx context.Context, digests []v1.Hash) ([]Version, error) {
+	if len(digests) == 0 {
+		return nil, nil
+	}
+	snapshots, err := b.Snapshots(ctx)
+	if err != nil {
+		return nil, err
+	}
+	templates, err := allRecords[templateRecord](ctx, b, KindTemplate)
+	if err != nil {
+		return nil, err
+	}
+	// A snapshot's own record goes first, since editing its checks renews the details only there.
+	var own, copied []Version
+	for _, snapshot := range snapshots {
+		if snapshot.Alias {
+			copied = append(copied, snapshot.Versions...)
+		} else {
+			own = append(own, snapshot.Versions...)
+		}
+	}
+	for _, template := range templates {
+		copied = append(copied, template.Uses...)
+	}
+	slices.SortStableFunc(own, func(x, y Version) int { return y.CreatedAt.Compare(x.CreatedAt) })
+	all := slices.Concat(own, copied)
+	var found []Version
+	for _, digest := range digests {
+		if n := slices.IndexFunc(all, func(v Version) bool { return v.Digest == digest }); n >= 0 {
+			found = append(found, all[n])
+		}
+	}
+	return found, nil
+}
+
+// PutAlias gives a second name to the version with a digest. When from is another bucket, which
+// is only read, the version is copied with all that it needs there. ParseImage gives both from
+// a snapshot's image.
+func (b *Bucket) PutAlias(ctx context.Context, entry Entry, from *Bucket, digest v1.Hash, mode WriteMode) error {
+	return b.leased(ctx, func(ctx context.Context) error {
+		source := from
+		version, err := source.FindVersion(ctx, digest)
+		if errors.Is(err, ErrNotFound) && source != b {
+			// An earlier copy serves when the source no longer keeps the version.
+			if copied, ownErr := b.FindVersion(ctx, digest); !errors.Is(ownErr, ErrNotFound) {
+				source, version, err = b, copied, ownErr
+			}
+		}
+		if err != nil {
+			return err
+		}
+		details, err := source.Details(ctx, version)
+		if errors.Is(err, ErrNotFound) {
+			return source.missingImage(digest)
+		}
+		if err == nil && source.identity() != b.identity() {
+			err = b.copyVersion(ctx, source, version, details)
+		}
+		if err != nil {
+			return err
+		}
+		return b.moveName(ctx, Snapshot{Entry: entry, Alias: true}, version.Details, details, mode)
+	})
+}
+
+// copyVersion copies the details as they are, since they name their bucket only as selfPrefix.
+func (b *Bucket) copyVersion(ctx context.Context, from *Bucket, version Version, details Details) error {
+	needed, err := from.versionNeeds(ctx, version)
+	if err != nil {
+		return err
+	}
+	blobs, err := from.expand(ctx, needed)
+	if err != nil {
+		return err
+	}
+	required := append(details.Blobs(), version.Details)
+	err = forEachAtMost(ctx, parallelTransfers, blobs, func(ctx context.Context, blob Blob) error {
+		err := b.CopyBlob(ctx, blob, func() (io.ReadCloser, error) { return from.OpenBlob(ctx, blob.Digest) })
+		if errors.Is(err, ErrNotFound) && slices.Contains(required, blob) {
+			return from.missingImage(version.Digest)
+		}
+		return ignoreNotFound(err)
+	})
+	if err != nil {
+		return err
+	}
+	return forEach(ctx, needed.images, b.requireImage)
+}

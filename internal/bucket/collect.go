@@ -1,0 +1,213 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// A Report says what a collection removed, or in a dry run would remove.
+type Report struct {
+	// Busy means that it gave up, since a bake or another collection is under way.
+	Busy bool
+	// Versions were taken off names that remain.
+	Versions []DroppedVersion
+	// CacheEntries is the number of expired steps.
+	CacheEntries int
+	// Blobs and Bytes are the space freed. In a registry they count images' manifests alone:
+	// the registry frees the layers in its own time.
+	Blobs int
+	Bytes int64
+}
+
+// A DroppedVersion is a version that its name no longer keeps.
+type DroppedVersion struct {
+	Name   string
+	Digest v1.Hash
+}
+
+// garbage is what one look at the bucket found to be unneeded.
+type garbage struct {
+	versions []DroppedVersion
+	steps    []recordKey
+	content  []Blob
+}
+
+func (g garbage) report() Report {
+	report := Report{Versions: g.versions, CacheEntries: len(g.steps), Blobs: len(g.content)}
+	for _, blob := range g.content {
+		report.Bytes += blob.Size
+	}
+	return report
+}
+
+// Collect removes the versions that no retention keeps, expired steps, and the blobs that nothing
+// needs. It gives up while any lease is live, the caller's included. It removes nothing if there
+// is a record that it cannot understand. It writes nothing in a dry run, or when there is no garbage.
+func (b *Bucket) Collect(ctx context.Context, dryRun bool) (Report, error) {
+	if exists, err := b.Exists(ctx); err != nil || !exists {
+		return Report{}, err
+	}
+	// The first look holds no marker, so that it holds up no bake.
+	found, expired, err := b.look(ctx)
+	if err == nil && !dryRun {
+		b.sweepStaging()
+		if len(found.versions)+len(found.steps)+len(found.content)+len(expired) > 0 {
+			found, err = b.collectAlone(ctx)
+		}
+	}
+	switch {
+	case errors.Is(err, errBusy):
+		return Report{Busy: true}, nil
+	case err != nil:
+		return Report{}, err
+	}
+	return found.report(), nil
+}
+
+var errBusy = errors.New("the bucket is in use")
+
+func (b *Bucket) look(ctx context.Context) (found garbage, expiredClaims []recordKey, err error) {
+	live, expiredClaims, err := b.otherClaims(ctx, kindLease, kindMarker)
+	if err == nil && live {
+		return garbage{}, nil, errBusy
+	}
+	if err == nil {
+		found, err = b.findGarbage(ctx, time.Now())
+	}
+	if err != nil {
+		return garbage{}, nil, fmt.Errorf("nothing was collected: %w", err)
+	}
+	return found, expiredClaims, nil
+}
+
+// collectAlone removes records before content, so that it can be interrupted anywhere.
+func (b *Bucket) collectAlone(ctx context.Context) (garbage, error) {
+	if err := b.Prepare(ctx); err != nil {
+		return garbage{}, err
+	}
+	ctx, release, err := b.claim(ctx, kindMarker, b.leaseDuration/2)
+	if err != nil {
+		return garbage{}, err
+	}
+	defer release()
+	defer b.sightings.forget()
+	found, expiredClaims, err := b.look(ctx)
+	if err != nil {
+		return garbage{}, err
+	}
+	// A holder whose clock is far behind finds its lease gone, and stops.
+	if err := forEach(ctx, append(expiredClaims, found.steps...), b.store.deleteRecord); err != nil {
+		return garbage{}, b.wrap(err)
+	}
+	var names []string
+	for _, version := range found.versions {
+		names = append(names, version.Name)
+	}
+	if err := forEach(ctx, distinct(names), func(ctx context.Context, name string) error { return b.trim(ctx, name, found.versions) }); err != nil {
+		return garbage{}, err
+	}
+	return found, b.wrap(b.store.deleteContent(ctx, found.content))
+}
+
+func (b *Bucket) trim(ctx context.Context, name string, dropped []DroppedVersion) error {
+	return ignoreNotFound(updateRecord(ctx, b, recordKey{KindSnapshot, name}, Replace, func(record *Snapshot) error {
+		if len(record.Versions) == 0 {
+			return ErrNotFound // it has been deleted since
+		}
+		older := slices.DeleteFunc(record.Versions[1:], func(v Version) bool { return slices.Contains(dropped, DroppedVersion{name, v.Digest}) })
+		record.Versions = record.Versions[:1+len(older)]
+		return nil
+	}))
+}
+
+func (b *Bucket) findGarbage(ctx context.Context, now time.Time) (found garbage, err error) {
+	// Content is listed first, so what is written during the look is never among it.
+	content, err := b.store.listContent(ctx)
+	if err != nil {
+		return found, b.wrap(err)
+	}
+	all, err := b.readInventory(ctx)
+	if err != nil {
+		return found, err
+	}
+	var needed needs
+	used := map[v1.Hash]bool{}
+	for _, template := range all.templates {
+		needed.add(b.templateNeeds(template.record))
+		for _, digest := range b.ownImages(template.record.Spec) {
+			used[digest] = true
+		}
+	}
+	for _, snapshot := range all.snapshots {
+		if snapshot.record.Alias {
+			used[snapshot.record.Current().Digest] = true
+		}
+	}
+	for _, snapshot := range all.snapshots {
+		kept, dropped := snapshot.record.retained(now, used)
+		needed.add(needs{versions: kept})
+		for _, version := range dropped {
+			found.versions = append(found.versions, DroppedVersion{snapshot.key.name, version.Digest})
+		}
+	}
+	for _, step := range all.steps {
+		if within(all.cacheTTLDays, step.record.lastUse(), now) {
+			needed.add(needs{blobs: step.record.Blobs()})
+		} else {
+			found.steps = append(found.steps, step.key)
+		}
+	}
+	blobs, err := b.expand(ctx, needed)
+	if err != nil {
+		return garbage{}, err
+	}
+	marked := map[v1.Hash]bool{}
+	for _, blob := range blobs {
+		marked[blob.Digest] = true
+	}
+	found.content = slices.DeleteFunc(content, func(blob Blob) bool { return marked[blob.Digest] })
+	return found, nil
+}
+
+// An inventory is every record that bears on collection.
+type inventory struct {
+	snapshots    []keyed[Snapshot]
+	templates    []keyed[templateRecord]
+	steps        []keyed[cacheEntry]
+	cacheTTLDays int
+}
+
+func (b *Bucket) readInventory(ctx context.Context) (all inventory, err error) {
+	listed, err := b.store.listRecords(ctx, everyKind)
+	if err != nil {
+		return all, b.wrap(err)
+	}
+	for _, record := range listed {
+		if slices.Contains(knownKinds, record.kind) {
+			continue
+		}
+		if _, err := b.readListed(ctx, record); !errors.Is(err, ErrNotFound) {
+			return all, b.wrap(fmt.Errorf("it has a record %q of the unknown kind %q, which may need any blob; upgrade the provider, or remove the record", record.name, record.kind))
+		}
+	}
+	if all.snapshots, err = readKind[Snapshot](ctx, b, listed, KindSnapshot); err != nil {
+		return all, err
+	}
+	if all.templates, err = readKind[templateRecord](ctx, b, listed, KindTemplate); err != nil {
+		return all, err
+	}
+	if all.steps, err = readKind[cacheEntry](ctx, b, listed, kindStep); err != nil {
+		return all, err
+	}
+	// Policies need no blobs, but one that cannot be read is a sign of damage.
+	if _, err = readKind[Entry](ctx, b, listed, KindPolicy); err != nil {
+		return all, err
+	}
+	all.cacheTTLDays, err = b.CacheTTLDays(ctx)
+	return all, err
+}

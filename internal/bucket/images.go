@@ -1,0 +1,95 @@
+package bucket
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// An imageDocument is a manifest or an index.
+type imageDocument struct {
+	MediaType types.MediaType `json:"mediaType"`
+	Manifests []Blob          `json:"manifests"`
+	Config    *Blob           `json:"config"`
+	Layers    []Blob          `json:"layers"`
+}
+
+func (b *Bucket) readImageDocument(ctx context.Context, digest v1.Hash) (document imageDocument, raw []byte, err error) {
+	if raw, err = b.readBlob(ctx, digest); err != nil {
+		return document, nil, err
+	}
+	if json.Unmarshal(raw, &document) != nil || (document.Config == nil && len(document.Manifests) == 0) {
+		err = b.wrap(fmt.Errorf("%s is not an image; use the image attribute of a sandbox_snapshot", digest))
+	}
+	return document, raw, err
+}
+
+// imageBlobs follows an image from its digest to the documents that were read on the way and
+// the parts that they list. Of an index, a bucket has only the platforms that were baked on.
+func (b *Bucket) imageBlobs(ctx context.Context, digest v1.Hash) (documents, parts []Blob, err error) {
+	document, raw, err := b.readImageDocument(ctx, digest)
+	if err != nil {
+		return nil, nil, err
+	}
+	documents = []Blob{BlobOf(raw)}
+	if document.Config != nil {
+		return documents, append(document.Layers, *document.Config), nil
+	}
+	for _, child := range document.Manifests {
+		childDocuments, childParts, err := b.imageBlobs(ctx, child.Digest)
+		if ignoreNotFound(err) != nil {
+			return nil, nil, err
+		}
+		documents, parts = append(documents, childDocuments...), append(parts, childParts...)
+	}
+	return documents, parts, nil
+}
+
+func (b *Bucket) missingImage(digest v1.Hash) error {
+	return b.wrap(fmt.Errorf("image %s, or a part of it: %w; it was collected or deleted, so bake its snapshot again or choose another version", digest, ErrNotFound))
+}
+
+func (b *Bucket) requireBlobs(ctx context.Context, image v1.Hash, blobs []Blob) error {
+	has, err := b.HasBlobs(ctx, blobs...)
+	if err == nil && !has {
+		return b.missingImage(image)
+	}
+	return err
+}
+
+// requireImage checks that an image is whole, and has a registry go on serving it.
+func (b *Bucket) requireImage(ctx context.Context, digest v1.Hash) error {
+	documents, parts, err := b.imageBlobs(ctx, digest)
+	if errors.Is(err, ErrNotFound) || (err == nil && len(parts) == 0) {
+		return b.missingImage(digest)
+	}
+	if err != nil {
+		return err
+	}
+	if err := b.requireBlobs(ctx, digest, parts); err != nil {
+		return err
+	}
+	// An image whose manifest is no blob is another tool's, and is not for this bucket to retain.
+	if ours, err := b.HasBlobs(ctx, documents[0]); err != nil || !ours {
+		return err
+	}
+	return b.host(ctx, digest)
+}
+
+// host makes an image pullable by its digest, in a store that serves images.
+func (b *Bucket) host(ctx context.Context, digest v1.Hash) error {
+	host, ok := b.store.(imageHost)
+	if !ok {
+		return nil
+	}
+	document, raw, err := b.readImageDocument(ctx, digest)
+	if err != nil || document.Config == nil { // a registry refuses an index that lacks platforms
+		return err
+	}
+	return b.wrap(host.hostImage(ctx, raw, cmp.Or(document.MediaType, types.OCIManifestSchema1)))
+}

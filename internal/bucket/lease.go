@@ -1,0 +1,67 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Lease keeps collection away until release is called, so that every blob which is seen or
+// written under leaseCtx stays. It waits for a collection that is under way. If the lease cannot
+// be renewed, leaseCtx ends with ErrLeaseLost as its cause. Under a lease, another costs nothing.
+//
+// A holder writes its lease and then looks for markers; a collector writes its marker and then
+// looks for leases. So at least one of them sees the other.
+func (b *Bucket) Lease(ctx context.Context) (leaseCtx context.Context, release func(), err error) {
+	if b.holdsLease(ctx) {
+		return ctx, func() {}, stillClaimed(ctx)
+	}
+	// The bucket may have been upgraded or destroyed since this process first looked.
+	if b.writable.Load() {
+		if _, err := b.Exists(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := b.Prepare(ctx); err != nil {
+		return nil, nil, err
+	}
+	leaseCtx, end, err := b.claim(ctx, kindLease, b.leaseDuration)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := b.awaitCollectors(leaseCtx); err != nil {
+		end()
+		return nil, nil, err
+	}
+	return leaseCtx, end, nil
+}
+
+func (b *Bucket) holdsLease(ctx context.Context) bool {
+	c := claimOf(ctx)
+	return c != nil && c.key.kind == kindLease && c.ctx.Err() == nil && c.bucket.identity() == b.identity()
+}
+
+func (b *Bucket) awaitCollectors(ctx context.Context) error {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		live, _, err := b.otherClaims(ctx, kindMarker)
+		if err != nil || !live {
+			return err
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+func (b *Bucket) leased(ctx context.Context, work func(context.Context) error) error {
+	ctx, release, err := b.Lease(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = work(ctx)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package bucket
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5" //nolint:gosec // it is what stores list, and guards against nothing but staleness
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// list leaves out what this provider cannot have written.
+func (b *Bucket) list(ctx context.Context, kind Kind) ([]listedRecord, error) {
+	if err := b.checkFormat(ctx); err != nil {
+		return nil, err
+	}
+	records, err := b.store.listRecords(ctx, kind)
+	return slices.DeleteFunc(records, func(r listedRecord) bool { return !r.isOurs() }), b.wrap(err)
+}
+
+// Names lists the records of a kind, in order.
+func (b *Bucket) Names(ctx context.Context, kind Kind) ([]string, error) {
+	records, err := b.list(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	names, err := gather(ctx, records, func(ctx context.Context, record listedRecord) (name string, err error) {
+		if record.maybeDeleted {
+			_, err = b.readListed(ctx, record)
+		}
+		return record.name, err
+	})
+	slices.Sort(names)
+	return names, err
+}
+
+// readListed skips the request when the listing shows that a record is as it was last read.
+func (b *Bucket) readListed(ctx context.Context, record listedRecord) ([]byte, error) {
+	if data, ok := b.records.get(record.recordKey); ok {
+		if sum := md5.Sum(data); bytes.Equal(sum[:], record.md5) { //nolint:gosec // as at the import
+			return data, nil
+		}
+	}
+	data, _, err := b.store.readRecord(ctx, record.recordKey)
+	if err != nil {
+		return nil, b.wrap(fmt.Errorf("%s: %w", record.recordKey, err))
+	}
+	if len(record.md5) > 0 {
+		b.records.set(record.recordKey, data)
+	}
+	return data, nil
+}
+
+// A keyed is a record and where it is.
+type keyed[T any] struct {
+	key    recordKey
+	record T
+}
+
+// readKind reads, in parallel, the listed records of one kind. It returns them in order.
+func readKind[T any](ctx context.Context, b *Bucket, listed []listedRecord, kind Kind) ([]keyed[T], error) {
+	listed = slices.DeleteFunc(slices.Clone(listed), func(r listedRecord) bool { return r.kind != kind || !r.isOurs() })
+	records, err := gather(ctx, listed, func(ctx context.Context, r listedRecord) (keyed[T], error) {
+		data, err := b.readListed(ctx, r)
+		if err != nil {
+			return keyed[T]{}, err
+		}
+		record, err := decodeRecord[T](r.recordKey, data)
+		return keyed[T]{r.recordKey, record}, b.wrap(err)
+	})
+	slices.SortFunc(records, func(x, y keyed[T]) int { return strings.Compare(x.key.name, y.key.name) })
+	return records, err
+}
+
+// allRecords reads every record of a kind, in order of name.
+func allRecords[T any](ctx context.Context, b *Bucket, kind Kind) ([]T, error) {
+	listed, err := b.list(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	found, err := readKind[T](ctx, b, listed, kind)
+	if err != nil {
+		return nil, err
+	}
+	records := make([]T, len(found))
+	for n := range found {
+		records[n] = found[n].record
+	}
+	return records, nil
+}
+
+// Snapshots reads every snapshot and alias, in order of name.
+func (b *Bucket) Snapshots(ctx context.Context) ([]Snapshot, error) {
+	return allRecords[Snapshot](ctx, b, KindSnapshot)
+}
+
+// Templates reads every template, in order of name.
+func (b *Bucket) Templates(ctx context.Context) ([]Template, error) {
+	records, err := allRecords[templateRecord](ctx, b, KindTemplate)
+	templates := make([]Template, len(records))
+	for n, record := range records {
+		templates[n] = Template{Entry: record.Entry, Spec: b.restored(record.Spec)}
+	}
+	return templates, err
+}

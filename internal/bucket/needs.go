@@ -1,0 +1,97 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// needs is what a record points at. Collection, copying and a registry's records all go by it.
+type needs struct {
+	blobs    []Blob
+	versions []Version
+	// images are known only by their digests.
+	images []v1.Hash
+}
+
+func (n *needs) add(more needs) {
+	n.blobs = append(n.blobs, more.blobs...)
+	n.versions = append(n.versions, more.versions...)
+	n.images = append(n.images, more.images...)
+}
+
+func (b *Bucket) templateNeeds(t templateRecord) needs {
+	unlisted := slices.DeleteFunc(b.ownImages(t.Spec), func(digest v1.Hash) bool {
+		return slices.ContainsFunc(t.Uses, func(v Version) bool { return v.Digest == digest })
+	})
+	return needs{versions: t.Uses, images: unlisted}
+}
+
+// versionNeeds gives blobs, and the images of sidecars. Details never change, so they are read once.
+func (b *Bucket) versionNeeds(ctx context.Context, version Version) (needs, error) {
+	if known, ok := b.detailsNeeds.get(version.Details.Digest); ok {
+		return known, nil
+	}
+	details, err := b.Details(ctx, version)
+	if errors.Is(err, ErrNotFound) { // the image may well still run
+		return needs{images: []v1.Hash{version.Digest}}, nil
+	}
+	if err != nil {
+		return needs{}, err
+	}
+	found := needs{
+		blobs:  slices.Concat([]Blob{version.Details}, details.Blobs(), details.BaseBlobs, details.Progress.Blobs()),
+		images: slices.DeleteFunc(b.ownImages(details.Template), func(digest v1.Hash) bool { return digest == version.Digest }),
+	}
+	b.detailsNeeds.set(version.Details.Digest, found)
+	return found, nil
+}
+
+// expand follows versions and images down to blobs.
+func (b *Bucket) expand(ctx context.Context, n needs) ([]Blob, error) {
+	ofVersions, err := gather(ctx, n.versions, b.versionNeeds)
+	if err != nil {
+		return nil, err
+	}
+	var all needs
+	for _, more := range append(ofVersions, n) {
+		all.add(more)
+	}
+	ofImages, err := gather(ctx, distinct(all.images), func(ctx context.Context, digest v1.Hash) ([]Blob, error) {
+		documents, parts, err := b.imageBlobs(ctx, digest)
+		return append(documents, parts...), err
+	})
+	return distinct(append(all.blobs, slices.Concat(ofImages...)...)), err
+}
+
+// blobsNeededBy lists the blobs behind a record that is about to be written.
+func (b *Bucket) blobsNeededBy(ctx context.Context, key recordKey, data []byte) ([]Blob, error) {
+	var n needs
+	var err error
+	switch key.kind {
+	case KindSnapshot:
+		var snapshot Snapshot
+		snapshot, err = decodeRecord[Snapshot](key, data)
+		n.versions = snapshot.Versions
+	case KindTemplate:
+		var template templateRecord
+		template, err = decodeRecord[templateRecord](key, data)
+		n = b.templateNeeds(template)
+	case kindStep:
+		var entry cacheEntry
+		entry, err = decodeRecord[cacheEntry](key, data)
+		n.blobs = entry.Blobs()
+	default:
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A version with corrupt details is past saving, and must not block its own repair.
+	n.versions = slices.DeleteFunc(n.versions, func(version Version) bool {
+		_, readErr := b.versionNeeds(ctx, version)
+		return errors.Is(readErr, ErrCorrupt)
+	})
+	return b.expand(ctx, n)
+}

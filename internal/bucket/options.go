@@ -1,0 +1,51 @@
+package bucket
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+)
+
+// An Option changes how Open reaches a bucket.
+type Option func(*options)
+
+type options struct {
+	staging       staging
+	keychain      authn.Keychain
+	leaseDuration time.Duration
+}
+
+// WithStagingDir sets where blobs wait to be uploaded. Buckets and processes may share the
+// directory, but nothing else should. The default is under the system's temporary directory.
+func WithStagingDir(dir string) Option { return func(o *options) { o.staging = staging(dir) } }
+
+// WithKeychain sets the credentials for a registry. The default is Docker's.
+func WithKeychain(keychain authn.Keychain) Option { return func(o *options) { o.keychain = keychain } }
+
+// WithLeaseDuration sets how long a lease outlives a process that was killed. The default is a
+// minute, and a collector's marker lasts half as long.
+func WithLeaseDuration(d time.Duration) Option {
+	return func(o *options) { o.leaseDuration = max(d, time.Second) }
+}
+
+func choose(given []Option) options {
+	chosen := options{
+		staging:       staging(filepath.Join(os.TempDir(), fmt.Sprintf("sandbox-staging-%d", os.Getuid()))),
+		keychain:      authn.DefaultKeychain,
+		leaseDuration: time.Minute,
+	}
+	for _, option := range given {
+		option(&chosen)
+	}
+	return chosen
+}
+
+// staging is the local directory of a remote store.
+type staging string
+
+func (s staging) stagingDir() string { return string(s) }
+
+func (s staging) makeStagingDir() error { return os.MkdirAll(string(s), 0o700) }

@@ -1,0 +1,134 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"regexp"
+	"time"
+)
+
+const (
+	maxAttempts = 6
+	// The clouds' clients try twice by themselves, which saves a long upload from one bad part.
+	clientAttempts = 2
+	clientPause    = 20 * time.Millisecond
+)
+
+// Tests shorten these.
+var (
+	// requestTimeout bounds a small request, and any silence in a download.
+	requestTimeout = 10 * time.Second
+	firstPause     = 100 * time.Millisecond
+)
+
+// uploadTimeout allows for a slow line. A dead one is noticed sooner, by the lease.
+func uploadTimeout(size int64) time.Duration {
+	const slowestBytesPerSecond = 32 << 10
+	return requestTimeout + time.Duration(size/slowestBytesPerSecond)*time.Second
+}
+
+// A storeError is a request to a remote store that failed with no definite answer.
+type storeError struct {
+	// status is that of the HTTP response, or 0 if there was none.
+	status int
+	cause  error
+}
+
+// The query of a request's URL can hold a signature or a token.
+var urlQuery = regexp.MustCompile(`(https?://[^\s"?]+)\?[^\s"]+`)
+
+func (e *storeError) Error() string {
+	cause := urlQuery.ReplaceAllString(e.cause.Error(), "$1")
+	switch {
+	case e.refused():
+		return "access was refused; check the credentials and what they allow: " + cause
+	case e.status == 0:
+		return "the store could not be reached; check the URL, the network and the credentials: " + cause
+	case e.transient():
+		return "the store is failing; try again later: " + cause
+	}
+	return "the store rejected a request; check the URL: " + cause
+}
+
+func (e *storeError) Unwrap() error { return e.cause }
+
+func (e *storeError) refused() bool {
+	return e.status == http.StatusUnauthorized || e.status == http.StatusForbidden
+}
+
+func (e *storeError) transient() bool {
+	return e.status < http.StatusMultipleChoices || e.status == http.StatusRequestTimeout || e.status == http.StatusTooManyRequests ||
+		(e.status >= http.StatusInternalServerError && e.status != http.StatusNotImplemented)
+}
+
+func statusOf(err error) int {
+	if failure, ok := errors.AsType[*storeError](err); ok {
+		return failure.status
+	}
+	return 0
+}
+
+func isRefusal(err error) bool {
+	failure, ok := errors.AsType[*storeError](err)
+	return ok && failure.refused()
+}
+
+// A backoff paces the attempts at one thing. It allows a few quick failures, or two timeouts.
+type backoff struct {
+	failures int
+	giveUpAt time.Time
+}
+
+func newBackoff(timeout time.Duration) backoff {
+	return backoff{giveUpAt: time.Now().Add(timeout * 3 / 2)}
+}
+
+// after waits and returns nil if err is worth another attempt.
+func (b *backoff) after(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	b.failures++
+	failure, ok := errors.AsType[*storeError](err)
+	if !ok || !failure.transient() || b.failures == maxAttempts || time.Now().After(b.giveUpAt) {
+		return err
+	}
+	pause := firstPause << (b.failures - 1)
+	return sleep(ctx, pause/2+rand.N(pause))
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// silence stands in for a context's error, which callers would take for their own deadline.
+func silence(timeout time.Duration) error {
+	return &storeError{cause: fmt.Errorf("it did not answer in %s", timeout)}
+}
+
+// retry runs attempt, which must be safe to repeat, until it gets a definite answer.
+func retry(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+	pace := newBackoff(timeout)
+	for {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		err := attempt(bounded)
+		if err != nil && bounded.Err() != nil {
+			err = silence(timeout)
+		}
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if err := pace.after(ctx, err); err != nil {
+			return err
+		}
+	}
+}
