@@ -1,0 +1,117 @@
+package bucket_test
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/servers"
+)
+
+func TestMain(m *testing.M) {
+	_ = os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	if role := os.Getenv(roleVariable); role != "" {
+		os.Exit(play(role))
+	}
+	bucket.Hurry(15*time.Millisecond, 10*time.Second)
+	os.Exit(m.Run())
+}
+
+// A target is a store under test. Its server and proxy are nil for a directory.
+type target struct {
+	name  string
+	start func(testing.TB) *servers.Server
+	// registry stores have no conditional writes, and free no blobs themselves.
+	registry, noDeletion bool
+
+	server *servers.Server
+	proxy  *servers.Proxy
+}
+
+func registry(options servers.RegistryOptions) func(testing.TB) *servers.Server {
+	return func(t testing.TB) *servers.Server { return servers.Registry(t, options) }
+}
+
+var targets = []target{
+	{name: "s3", start: servers.S3},
+	{name: "azure", start: servers.Azure},
+	{name: "registry", start: registry(servers.RegistryOptions{}), registry: true},
+	{name: "registry without deletion", start: registry(servers.RegistryOptions{NoDeletion: true}), registry: true, noDeletion: true},
+	{name: "gcs", start: func(t testing.TB) *servers.Server { return servers.GCS(t, true) }},
+	{name: "file"},
+}
+
+type conformanceTest struct {
+	name string
+	run  func(*testing.T, *target)
+}
+
+var everyStore = []conformanceTest{
+	{"a missing bucket reads as empty", testMissingBucket},
+	{"blobs", testBlobs},
+	{"names", testNames},
+	{"a lost blob is noticed and repaired", testRepair},
+	{"a newer format is refused", testNewerFormat},
+	{"a long listing", testLongListing},
+	{"destroy", testDestroy},
+	{"retention", testRetention},
+	{"used versions outlive their name", testUsedVersions},
+	{"the step cache expires", testCacheExpiry},
+	{"collection refuses what it cannot read", testCollectRefuses},
+	{"promotion", testPromotion},
+	{"images load", testImagesLoad},
+	{"leases and collectors exclude each other", testLeases},
+	{"racing creators", testRacingCreators},
+	{"a reader in a loop", testReaderInALoop},
+	{"eight processes", testEightProcesses},
+}
+
+var remoteStores = []conformanceTest{
+	{"reading writes nothing", testReadOnly},
+	{"failures are not absence", testFailures},
+	{"passing failures are retried", testRetries},
+	{"cut transfers", testCutTransfers},
+	{"a lost answer", testLostAnswer},
+	{"requests are saved", testRequestsSaved},
+	{"a stopped store", testStopped},
+}
+
+// Stores are tested side by side. Each reads variables of its own, so its tests take turns.
+func TestConformance(t *testing.T) {
+	for _, store := range targets {
+		t.Run(store.name, func(t *testing.T) {
+			t.Parallel()
+			tests := everyStore
+			if store.start != nil {
+				store.server = store.start(t)
+				store.proxy = store.server.Proxy(t)
+				tests = append(tests[:len(tests):len(tests)], remoteStores...)
+			}
+			for _, test := range tests {
+				t.Run(test.name, func(t *testing.T) { test.run(t, &store) })
+			}
+		})
+	}
+}
+
+// setEnv is t.Setenv for parallel tests. Nothing is restored, since every test sets what it needs.
+func setEnv(t *testing.T, env servers.Env) {
+	for name, value := range env {
+		check(t, os.Setenv(name, value))
+	}
+}
+
+func (s *target) newBucket(t *testing.T, options ...bucket.Option) *bucket.Bucket {
+	if s.server == nil {
+		return open(t, bucket.DirectoryURL(t.TempDir()+"/bucket"), options...)
+	}
+	setEnv(t, s.server.Env())
+	return open(t, s.server.NewBucket(t), options...)
+}
+
+func (s *target) newProxiedBucket(t *testing.T, options ...bucket.Option) *bucket.Bucket {
+	t.Cleanup(func() { s.proxy.Inject(nil) })
+	setEnv(t, s.proxy.Env())
+	return open(t, s.proxy.NewBucket(t), options...)
+}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package servers
+
+import "os/exec"
+
+// dieWithParent does nothing, as only Linux can tie a process to its parent.
+func dieWithParent(*exec.Cmd) {}
