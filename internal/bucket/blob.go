@@ -90,7 +90,7 @@ func (b *Bucket) OpenBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 
 // WriteBlob stores what write produces. If write fails, nothing is stored.
 func (b *Bucket) WriteBlob(ctx context.Context, write func(io.Writer) error) (Blob, error) {
-	if err := b.Prepare(ctx); err != nil {
+	if err := b.ensure(ctx); err != nil {
 		return Blob{}, err
 	}
 	digester := NewDigester()

@@ -24,10 +24,10 @@ const formatVersion = 1
 // A Bucket is safe for concurrent use, also by other processes.
 type Bucket struct {
 	Location
-	store              store
-	leaseDuration      time.Duration
-	readable, writable atomic.Bool
-	preparing          sync.Mutex
+	store          store
+	leaseDuration  time.Duration
+	readable, made atomic.Bool
+	making         sync.Mutex
 
 	// These only save requests.
 	records      memo[recordKey, []byte]
@@ -85,7 +85,7 @@ func (b *Bucket) readFormat(ctx context.Context) (format, error) {
 	var found format
 	switch {
 	case errors.Is(err, ErrNotFound):
-		b.writable.Store(false)
+		b.made.Store(false)
 		return format{}, nil
 	case err != nil:
 		return format{}, b.wrap(err)
@@ -97,7 +97,7 @@ func (b *Bucket) readFormat(ctx context.Context) (format, error) {
 		return found, nil
 	}
 	b.readable.Store(false)
-	b.writable.Store(false)
+	b.made.Store(false)
 	return format{}, b.wrap(err)
 }
 
@@ -112,7 +112,20 @@ func (b *Bucket) checkFormat(ctx context.Context) error {
 
 // Prepare creates the bucket if it is missing, and proves that it can be written to.
 func (b *Bucket) Prepare(ctx context.Context) error {
-	if b.writable.Load() {
+	if err := b.ensure(ctx); err != nil {
+		return err
+	}
+	// An expired lease stands in nobody's way, and is collected if this process dies.
+	probe := newClaimKey(kindLease)
+	if err := putRecord(ctx, b, probe, claimRecord{ExpiresAt: time.Unix(0, 0).UTC()}, anyRevision); err != nil {
+		return fmt.Errorf("%w; the bucket must be writable", err)
+	}
+	return b.wrap(b.store.deleteRecord(ctx, probe))
+}
+
+// ensure comes before every write, and creates the bucket if it is missing.
+func (b *Bucket) ensure(ctx context.Context) error {
+	if b.made.Load() {
 		return nil
 	}
 	exists, err := b.Exists(ctx)
@@ -120,9 +133,9 @@ func (b *Bucket) Prepare(ctx context.Context) error {
 		return err
 	}
 	// Taken only now, so that callers do not queue to find out that the store is down.
-	b.preparing.Lock()
-	defer b.preparing.Unlock()
-	if b.writable.Load() {
+	b.making.Lock()
+	defer b.making.Unlock()
+	if b.made.Load() {
 		return nil
 	}
 	created, err := b.store.create(ctx)
@@ -136,13 +149,8 @@ func (b *Bucket) Prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	probe := recordKey{kindStep, strings.Repeat("0", 64)}
-	if err := putRecord(ctx, b, probe, Progress{}, anyRevision); err != nil {
-		return fmt.Errorf("%w; the bucket must be writable", err)
-	}
-	err = b.store.deleteRecord(ctx, probe)
-	b.writable.Store(err == nil)
-	return b.wrap(err)
+	b.made.Store(true)
+	return nil
 }
 
 func (b *Bucket) sweepStaging() {
@@ -170,7 +178,7 @@ func (b *Bucket) Destroy(ctx context.Context, force bool) error {
 		return b.wrap(fmt.Errorf("it still holds %d names (%s); destroy those first, or apply force_destroy = true and destroy again",
 			len(remaining), strings.Join(remaining[:min(len(remaining), 10)], ", ")))
 	}
-	b.writable.Store(false)
+	b.made.Store(false)
 	b.sightings.forget()
 	return b.wrap(b.erase(ctx, found.Created))
 }

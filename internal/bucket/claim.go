@@ -23,6 +23,10 @@ const maxClaimAge = 24 * time.Hour
 
 var claimName = regexp.MustCompile(`^(\d{1,12})-[0-9a-f]{16}$`)
 
+func newClaimKey(kind Kind) recordKey {
+	return recordKey{kind, fmt.Sprintf("%d-%s", time.Now().Unix(), scratch.RandomID())}
+}
+
 type claimRecord struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
@@ -62,7 +66,7 @@ func stillClaimed(ctx context.Context) error {
 
 // claim returns a context that ends with the claim, and a function that ends both.
 func (b *Bucket) claim(ctx context.Context, kind Kind, duration time.Duration) (context.Context, func(), error) {
-	c := &claim{bucket: b, key: recordKey{kind, fmt.Sprintf("%d-%s", time.Now().Unix(), scratch.RandomID())}, duration: duration}
+	c := &claim{bucket: b, key: newClaimKey(kind), duration: duration}
 	if err := c.write(ctx); err != nil {
 		return nil, nil, err
 	}

@@ -87,7 +87,7 @@ func (b *Bucket) look(ctx context.Context) (found garbage, expiredClaims []recor
 
 // collectAlone removes records before content, so that it can be interrupted anywhere.
 func (b *Bucket) collectAlone(ctx context.Context) (garbage, error) {
-	if err := b.Prepare(ctx); err != nil {
+	if err := b.ensure(ctx); err != nil {
 		return garbage{}, err
 	}
 	ctx, release, err := b.claim(ctx, kindMarker, b.leaseDuration/2)

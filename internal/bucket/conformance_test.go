@@ -2,6 +2,7 @@ package bucket_test
 
 import (
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,6 +25,7 @@ type target struct {
 	start func(testing.TB) *servers.Server
 	// registry stores have no conditional writes, and free no blobs themselves.
 	registry, noDeletion bool
+	more                 []conformanceTest
 
 	server *servers.Server
 	proxy  *servers.Proxy
@@ -34,11 +36,11 @@ func registry(options servers.RegistryOptions) func(testing.TB) *servers.Server 
 }
 
 var targets = []target{
-	{name: "s3", start: servers.S3},
+	{name: "s3", start: servers.S3, more: s3Only},
 	{name: "azure", start: servers.Azure},
 	{name: "registry", start: registry(servers.RegistryOptions{}), registry: true},
 	{name: "registry without deletion", start: registry(servers.RegistryOptions{NoDeletion: true}), registry: true, noDeletion: true},
-	{name: "gcs", start: func(t testing.TB) *servers.Server { return servers.GCS(t, true) }},
+	{name: "gcs", start: servers.GCS},
 	{name: "file"},
 }
 
@@ -81,13 +83,15 @@ var remoteStores = []conformanceTest{
 func TestConformance(t *testing.T) {
 	for _, store := range targets {
 		t.Run(store.name, func(t *testing.T) {
-			t.Parallel()
-			tests := everyStore
+			tests := slices.Concat(everyStore, store.more)
 			if store.start != nil {
 				store.server = store.start(t)
 				store.proxy = store.server.Proxy(t)
-				tests = append(tests[:len(tests):len(tests)], remoteStores...)
 			}
+			if store.start != nil && !store.noDeletion { // which has no bearing on faults
+				tests = append(tests, remoteStores...)
+			}
+			t.Parallel() // only now, so that SeaweedFS warms up during the tests that are not parallel
 			for _, test := range tests {
 				t.Run(test.name, func(t *testing.T) { test.run(t, &store) })
 			}

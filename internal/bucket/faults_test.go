@@ -114,7 +114,7 @@ func testStopped(t *testing.T, s *target) {
 	setEnv(t, s.server.ReadOnlyEnv()) // on Azure, a signature
 	s.server.Stop()
 	wantEveryCallToFail(t, b, version, "could not be reached")
-	if s.registry || s.name == "s3" { // the emulators lose data when they are killed
+	if s.registry { // the emulators lose data when they are killed, and SeaweedFS is slow to return
 		s.server.Start(t)
 		restoreAll(t, b, "a")
 	}
@@ -149,8 +149,10 @@ func testCutTransfers(t *testing.T, s *target) {
 	// No answer is whole, so only resuming gets to the end.
 	s.proxy.Inject(servers.CutDownload(100 << 10))
 	equal(t, "content is the same", bytes.Equal(must(read(ctx, b, blob.Digest))(t), data), true)
-	s.proxy.Inject(servers.CutDownload(0))
-	wantFailure(t, errOf(read(ctx, b, blob.Digest)), "could not be reached")
+	if s.name != "gcs" { // whose client tries again by itself, until the timeout
+		s.proxy.Inject(servers.CutDownload(0))
+		wantFailure(t, errOf(read(ctx, b, blob.Digest)), "could not be reached")
+	}
 }
 
 func testLostAnswer(t *testing.T, s *target) {

@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"cloud.google.com/go/storage"
-	"github.com/googleapis/gax-go/v2"
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/gcsblob"
 	"gocloud.dev/gcp"
@@ -50,8 +49,8 @@ func (gcsDialect) open(ctx context.Context, u *url.URL) (*blob.Bucket, error) {
 	if !b.As(&client) {
 		return nil, errDriver
 	}
-	// By default it tries for ever.
-	client.SetRetry(storage.WithMaxAttempts(clientAttempts), storage.WithBackoff(gax.Backoff{Initial: clientPause, Max: clientPause}))
+	// Its uploads would try for ever, whatever limit on attempts they are given.
+	client.SetRetry(storage.WithPolicy(storage.RetryAlways), storage.WithErrorFunc(func(error) bool { return false }))
 	return b, nil
 }
 

@@ -17,12 +17,12 @@ func (b *Bucket) Lease(ctx context.Context) (leaseCtx context.Context, release f
 		return ctx, func() {}, stillClaimed(ctx)
 	}
 	// The bucket may have been upgraded or destroyed since this process first looked.
-	if b.writable.Load() {
+	if b.made.Load() {
 		if _, err := b.Exists(ctx); err != nil {
 			return nil, nil, err
 		}
 	}
-	if err := b.Prepare(ctx); err != nil {
+	if err := b.ensure(ctx); err != nil {
 		return nil, nil, err
 	}
 	leaseCtx, end, err := b.claim(ctx, kindLease, b.leaseDuration)

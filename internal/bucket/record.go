@@ -91,7 +91,7 @@ func updateRecord[T any](ctx context.Context, b *Bucket, key recordKey, mode Wri
 	if !key.isOurs() { // a listing would miss it, and collection would take its blobs
 		return b.wrap(spec.CheckName(key.name))
 	}
-	if err := b.Prepare(ctx); err != nil {
+	if err := b.ensure(ctx); err != nil {
 		return err
 	}
 	for ctx.Err() == nil {

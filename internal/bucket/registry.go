@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -45,9 +44,7 @@ func (r *registry) create(ctx context.Context) (bool, error) {
 }
 
 func (r *registry) openBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	content, err := startDownload(ctx, func(ctx context.Context, offset int64) (io.ReadCloser, int64, error) {
-		return r.openRange(ctx, digest, offset)
-	})
+	content, err := r.client.openBlob(ctx, digest)
 	if !errors.Is(err, ErrNotFound) {
 		return content, err
 	}
@@ -57,27 +54,6 @@ func (r *registry) openBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser,
 		return nil, err
 	}
 	return io.NopCloser(bytes.NewReader(manifest)), nil
-}
-
-func (r *registry) openRange(ctx context.Context, digest v1.Hash, offset int64) (io.ReadCloser, int64, error) {
-	request := registryRequest{method: http.MethodGet, target: "blobs/" + digest.String()}
-	if offset > 0 {
-		request.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", offset)}}
-	}
-	response, err := r.client.send(ctx, request)
-	if err != nil {
-		return nil, 0, err
-	}
-	size := response.ContentLength
-	if response.StatusCode != http.StatusPartialContent { // a registry need not know of ranges
-		if _, err := io.CopyN(io.Discard, response.Body, offset); err != nil {
-			_ = response.Body.Close()
-			return nil, 0, registryFailure(err)
-		}
-	} else if size >= 0 {
-		size += offset
-	}
-	return response.Body, size, nil
 }
 
 func (r *registry) blobSize(ctx context.Context, digest v1.Hash) (int64, error) {

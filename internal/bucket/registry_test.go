@@ -84,3 +84,11 @@ func TestRegistryWithTokens(t *testing.T) {
 	mustBake(t, b, "a", "1")
 	restoreAll(t, b, "a")
 }
+
+func TestRegistryImageLoadsThroughCutDownloads(t *testing.T) {
+	proxy := servers.Registry(t, servers.RegistryOptions{}).Proxy(t)
+	proxy.Env().Set(t)
+	snapshot, _ := publishImage(t, open(t, proxy.NewBucket(t)))
+	proxy.Inject(servers.CutDownload(200).When(about("/blobs/")))
+	wantToLoad(t, snapshot)
+}

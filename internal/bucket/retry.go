@@ -12,7 +12,7 @@ import (
 
 const (
 	maxAttempts = 6
-	// The clouds' clients try twice by themselves, which saves a long upload from one bad part.
+	// The S3 and Azure clients try twice by themselves, which saves a long upload from one bad part.
 	clientAttempts = 2
 	clientPause    = 20 * time.Millisecond
 )

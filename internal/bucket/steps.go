@@ -75,7 +75,7 @@ func (b *Bucket) CacheProgress(ctx context.Context, key string, progress Progres
 	if !blobName.MatchString(key) {
 		return fmt.Errorf("%q is not a step key; give 64 hexadecimal digits", key)
 	}
-	if err := b.Prepare(ctx); err != nil {
+	if err := b.ensure(ctx); err != nil {
 		return err
 	}
 	return putRecord(ctx, b, recordKey{kindStep, key}, cacheEntry{progress, time.Now().UTC()}, anyRevision)

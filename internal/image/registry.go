@@ -21,7 +21,10 @@ import (
 type Login struct{ Username, Password string }
 
 // Registries reaches registries with given logins, or else with Docker's.
-type Registries struct{ puller *remote.Puller }
+type Registries struct {
+	puller   *remote.Puller
+	keychain authn.Keychain
+}
 
 type logins map[string]Login
 
@@ -48,17 +51,18 @@ func Keychain(byHost map[string]Login) (authn.Keychain, error) {
 // NewRegistries does no I/O.
 func NewRegistries(keychain authn.Keychain) (*Registries, error) {
 	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(keychain), remote.WithUserAgent("terraform-provider-sandbox"))
-	return &Registries{puller: puller}, err
+	return &Registries{puller: puller, keychain: keychain}, err
 }
 
 type registrySource struct {
 	puller     *remote.Puller
 	repository name.Repository
+	openBlob   bucket.BlobOpener
 }
 
 func (r *Registries) repository(written string) (source, error) {
 	repository, err := name.NewRepository(written)
-	return registrySource{r.puller, repository}, err
+	return registrySource{r.puller, repository, bucket.RegistryBlobs(repository, r.keychain)}, err
 }
 
 // resolve tries HEAD first, which Docker Hub does not count against its pull limit.
@@ -92,11 +96,7 @@ func (r registrySource) manifest(ctx context.Context, digest v1.Hash) (io.ReadCl
 }
 
 func (r registrySource) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	layer, err := r.puller.Layer(ctx, r.repository.Digest(digest.String()))
-	if err != nil {
-		return nil, r.explain(err)
-	}
-	content, err := layer.Compressed()
+	content, err := r.openBlob(ctx, digest)
 	return content, r.explain(err)
 }
 

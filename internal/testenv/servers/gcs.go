@@ -3,27 +3,20 @@ package servers
 import (
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 )
 
-// GCS starts fake-gcs-server, an emulator of Google Cloud Storage. With inMemory it is faster,
-// and loses its data when it is stopped.
-func GCS(t testing.TB, inMemory bool) *Server {
+// GCS starts fake-gcs-server, an emulator of Google Cloud Storage. Stop loses its data.
+func GCS(t testing.TB) *Server {
 	t.Helper()
 	s := newServer(t, "fake-gcs-server", "go install github.com/fsouza/fake-gcs-server@v1.56.1")
-	s.args = []string{"-scheme=http", "-host=" + loopback, "-port=" + s.port(), "-public-host=" + loopback, "-log-level=error"}
-	if inMemory {
-		s.args = append(s.args, "-backend=memory")
-	} else {
-		s.args = append(s.args, "-backend=filesystem", "-filesystem-root="+filepath.Join(s.Dir, "data"))
-	}
+	s.args = []string{"-backend=memory", "-scheme=http", "-host=" + loopback, "-port=" + s.port(), "-public-host=" + loopback, "-log-level=error"}
 	s.store = store{
 		url: func(_, bucket string) string { return "gs://" + bucket },
 		// Google's libraries ask a metadata server unless told where one is.
-		env:    func(addr string) Env { return Env{"STORAGE_EMULATOR_HOST": addr, "GCE_METADATA_HOST": addr} },
-		create: createGCSBucket,
+		env:     func(addr string) Env { return Env{"STORAGE_EMULATOR_HOST": addr, "GCE_METADATA_HOST": addr} },
+		prepare: createGCSBucket,
 	}
 	s.Start(t)
 	return s

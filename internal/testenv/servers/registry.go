@@ -35,8 +35,8 @@ storage:
 		config += fmt.Sprintf("auth: {htpasswd: {realm: test, path: %q}}\n", s.writeFile(t, "htpasswd", options.Username+":"+string(hash)+"\n"))
 	}
 	s.args = []string{"serve", s.writeFile(t, "config.yml", config)}
-	// Later releases export traces unless told not to.
-	s.env = Env{"OTEL_TRACES_EXPORTER": "none"}
+	// Later releases export traces unless told not to. Its heap is small, so it collects too often.
+	s.env = Env{"OTEL_TRACES_EXPORTER": "none", "GOGC": "800"}
 	dockerConfig := filepath.Dir(s.writeFile(t, "config.json", "{}"))
 	s.store = store{
 		url: func(addr, bucket string) string { return "oci://" + addr + "/" + bucket },

@@ -5,7 +5,10 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
 const s3Identities = `{"identities": [
@@ -13,7 +16,8 @@ const s3Identities = `{"identities": [
   {"name": "reader", "credentials": [{"accessKey": "reader", "secretKey": "reader-secret"}], "actions": ["Read", "List"]}
 ]}`
 
-// S3 starts SeaweedFS.
+// S3 starts SeaweedFS. It warms up for 15 seconds, which a second NewBucket and a Start after
+// Stop wait out. For more buckets at once, add "&prefix=NAME" to the first one's URL.
 func S3(t testing.TB) *Server {
 	t.Helper()
 	s := newServer(t, "weed", "micromamba create -p DIR -c conda-forge seaweedfs=4.18")
@@ -28,11 +32,17 @@ func S3(t testing.TB) *Server {
 		s.args = append(s.args, fmt.Sprintf("-%s.port=%s", part, port), fmt.Sprintf("-%s.port.grpc=%s", part, grpcPort))
 		s.sockets = append(s.sockets, fmt.Sprintf("/tmp/seaweedfs-%s-%s.sock", part, port), fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%s.sock", part, grpcPort))
 	}
+	master := "http://" + net.JoinHostPort(loopback, ports["master"])
 	// Each bucket would otherwise get seven volumes.
 	s.env = Env{"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-	// It answers before its volume server has joined, and so before it can store anything.
-	s.ready = func() bool {
-		return statusOf("http://"+net.JoinHostPort(loopback, ports["master"])+"/dir/assign") == http.StatusOK
+	s.ready = func(restarted bool) bool {
+		// It answers before its volume server has joined, and so before it can store anything.
+		_, topology := get(master + "/dir/status")
+		if joined := strings.Contains(topology, loopback+":"+ports["volume"]); !joined || !restarted {
+			return joined
+		}
+		status, _ := get(master + "/dir/assign?collection=" + scratch.RandomID())
+		return status == http.StatusOK
 	}
 	s.store = store{
 		url: func(addr, bucket string) string {
@@ -45,6 +55,8 @@ func S3(t testing.TB) *Server {
 			}
 		},
 		readOnly: Env{"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "reader-secret"},
+		// Any wait for the bucket's volume is better spent here than in a write, which would time out.
+		prepare: func(_ testing.TB, _, bucket string) { get(master + "/vol/grow?count=1&collection=" + bucket) },
 	}
 	s.Start(t)
 	return s

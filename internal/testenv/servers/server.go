@@ -3,6 +3,7 @@
 package servers
 
 import (
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net"
@@ -57,8 +58,8 @@ type store struct {
 	env func(addr string) Env
 	// readOnly is laid over env. It is nil if the server has no permissions.
 	readOnly Env
-	// create is set where the provider cannot create a bucket.
-	create func(t testing.TB, addr, bucket string)
+	// prepare, if set, makes ready for a new bucket.
+	prepare func(t testing.TB, addr, bucket string)
 }
 
 // URL is that of the bucket with a name.
@@ -68,8 +69,8 @@ func (e Endpoint) URL(bucket string) string { return e.store.url(e.Addr, bucket)
 func (e Endpoint) NewBucket(t testing.TB) string {
 	t.Helper()
 	bucket := "test-" + scratch.RandomID()
-	if e.store.create != nil {
-		e.store.create(t, e.Addr, bucket)
+	if e.store.prepare != nil {
+		e.store.prepare(t, e.Addr, bucket)
 	}
 	return e.URL(bucket)
 }
@@ -96,7 +97,7 @@ type Server struct {
 	args    []string
 	env     Env
 	// ready reports whether the server can be used, once it answers at all.
-	ready func() bool
+	ready func(restarted bool) bool
 	// sockets are what the program leaves outside Dir.
 	sockets []string
 
@@ -121,7 +122,7 @@ func Program(t testing.TB, name, howToInstall string) string {
 
 func newServer(t testing.TB, program, howToInstall string) *Server {
 	t.Helper()
-	s := &Server{program: Program(t, program, howToInstall), Dir: t.TempDir(), ready: func() bool { return true }}
+	s := &Server{program: Program(t, program, howToInstall), Dir: t.TempDir(), ready: func(bool) bool { return true }}
 	s.Addr = net.JoinHostPort(loopback, freePort(t))
 	t.Cleanup(s.Stop)
 	return s
@@ -159,22 +160,25 @@ func (s *Server) Start(t testing.TB) {
 	if err := process.Start(); err != nil {
 		t.Fatal(err)
 	}
-	exited := make(chan struct{})
+	exited, restarted := make(chan struct{}), s.exited != nil
 	s.process, s.exited = process, exited
 	go func() {
 		_ = process.Wait() // it only ever ends by failing or being killed
 		close(exited)
 	}()
-	if problem := s.await(); problem != "" {
+	if problem := s.await(restarted); problem != "" {
 		output, _ := os.ReadFile(log.Name())
 		t.Fatalf("%s %s; its log ends with:\n%s", s.program, problem, output[max(0, len(output)-4096):])
 	}
 }
 
-func (s *Server) await() (problem string) {
+func (s *Server) await(restarted bool) (problem string) {
 	const patience = 2 * time.Minute
 	deadline := time.After(patience)
-	for statusOf("http://"+s.Addr+"/") == 0 || !s.ready() {
+	for {
+		if status, _ := get("http://" + s.Addr + "/"); status != 0 && s.ready(restarted) {
+			return ""
+		}
 		select {
 		case <-s.exited:
 			return "exited"
@@ -183,18 +187,19 @@ func (s *Server) await() (problem string) {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	return ""
 }
 
-var client = &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+var client = &http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func statusOf(url string) int {
+// get gives the status 0 when there is no answer.
+func get(url string) (status int, body string) {
 	response, err := client.Get(url)
 	if err != nil {
-		return 0
+		return 0, ""
 	}
 	defer response.Body.Close()
-	return response.StatusCode
+	data, _ := io.ReadAll(response.Body) // callers ask again
+	return response.StatusCode, string(data)
 }
 
 // Stop kills the server, after which its address refuses connections.
