@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -52,6 +53,10 @@ func registryFailure(err error) error {
 	failure := &storeError{cause: err}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		failure.status = answer.StatusCode
+		// While someone else uploads a blob again, a registry can deny having it for a moment.
+		failure.passing = slices.ContainsFunc(answer.Errors, func(d transport.Diagnostic) bool {
+			return d.Code == transport.ManifestBlobUnknownErrorCode
+		})
 	}
 	return failure
 }

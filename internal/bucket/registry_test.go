@@ -92,3 +92,14 @@ func TestRegistryImageLoadsThroughCutDownloads(t *testing.T) {
 	proxy.Inject(servers.CutDownload(200).When(about("/blobs/")))
 	wantToLoad(t, snapshot)
 }
+
+func TestRegistryDeniesABlobForAMoment(t *testing.T) {
+	proxy := servers.Registry(t, servers.RegistryOptions{}).Proxy(t)
+	proxy.Env().Set(t)
+	b := open(t, proxy.NewBucket(t))
+	proxy.Inject(servers.Fault(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		http.Error(w, `{"errors": [{"code": "MANIFEST_BLOB_UNKNOWN"}]}`, http.StatusBadRequest)
+	}).Times(3).When(writeOf("/manifests/")))
+	mustBake(t, b, "a", "1")
+	restoreAll(t, b, "a")
+}

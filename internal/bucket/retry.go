@@ -35,6 +35,8 @@ type storeError struct {
 	// status is that of the HTTP response, or 0 if there was none.
 	status int
 	cause  error
+	// passing marks a status that would otherwise be final.
+	passing bool
 }
 
 // The query of a request's URL can hold a signature or a token.
@@ -60,7 +62,7 @@ func (e *storeError) refused() bool {
 }
 
 func (e *storeError) transient() bool {
-	return e.status < http.StatusMultipleChoices || e.status == http.StatusRequestTimeout || e.status == http.StatusTooManyRequests ||
+	return e.passing || e.status < http.StatusMultipleChoices || e.status == http.StatusRequestTimeout || e.status == http.StatusTooManyRequests ||
 		(e.status >= http.StatusInternalServerError && e.status != http.StatusNotImplemented)
 }
 

@@ -152,7 +152,7 @@ func (s *Server) Start(t testing.TB) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer log.Close()
+	defer func() { _ = log.Close() }() // only the server writes to it, through its own handle
 	process := exec.Command(s.program, s.args...)
 	process.Dir, process.Stdout, process.Stderr = s.Dir, log, log
 	process.Env = append(os.Environ(), s.env.List()...)
