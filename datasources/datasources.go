@@ -18,7 +18,7 @@ import (
 
 // All lists the data sources.
 func All() []func() datasource.DataSource {
-	return []func() datasource.DataSource{newFile, newImage, newInstance, newInstances, newNetworkPolicy, newSnapshot, newTemplate}
+	return []func() datasource.DataSource{newFile, newImage, newInstance, newInstances, newNetworkPolicy, newSnapshot, newSnapshots, newTemplate, newTemplates}
 }
 
 // A source is a data source with the model M.

@@ -12,8 +12,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
 )
 
-const filterDescription = "List only those that have all of these labels."
-
 type instancesModel struct {
 	Labels    types.Map  `tfsdk:"labels"`
 	IDs       types.List `tfsdk:"ids"`

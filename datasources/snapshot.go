@@ -45,7 +45,7 @@ func encodeVersion(in *bucket.Bucket, version bucket.Version) versionModel {
 func newSnapshot() datasource.DataSource {
 	return &source[snapshotModel]{
 		name:        "sandbox_snapshot",
-		description: "A snapshot that a stack has published in a bucket.",
+		description: "A snapshot or alias that a stack has published in a bucket.",
 		attributes: tfschema.EntryAttributes(tfschema.Computed).With(tfschema.VersionAttributes()).With(tfschema.Attributes{
 			"digest":   tfschema.Defaulted.String("The version to read. Default: the one that the name stands for."),
 			"platform": tfschema.Computed.String("What the version was baked for."),

@@ -84,6 +84,10 @@ func (n *named) published(diags *diag.Diagnostics, summary string, at tfschema.A
 	return tfschema.OK(diags, summary, err)
 }
 
+func warnTo(diags *diag.Diagnostics) func(string) {
+	return func(warning string) { diags.AddWarning("Published, with a problem", warning) }
+}
+
 func (n *named) delete(ctx context.Context, diags *diag.Diagnostics, state tfsdk.State, kind bucket.Kind) {
 	at := addressIn(ctx, diags, state)
 	if from, ok := n.open(diags, at); ok {

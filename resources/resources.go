@@ -25,6 +25,7 @@ func All() []func() resource.Resource {
 		func() resource.Resource { return &networkPolicy{named{base{name: "sandbox_network_policy"}}} },
 		func() resource.Resource { return &template{named{base{name: "sandbox_template"}}} },
 		func() resource.Resource { return &snapshot{named{base{name: "sandbox_snapshot"}}} },
+		func() resource.Resource { return &snapshotAlias{named{base{name: "sandbox_snapshot_alias"}}} },
 		func() resource.Resource { return &instance{base{name: "sandbox_instance"}} },
 		func() resource.Resource { return &process{base{name: "sandbox_process"}} },
 		func() resource.Resource { return &file{base{name: "sandbox_file"}} },

@@ -75,7 +75,7 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, config tfs
 		written.Image = model.BaseImage
 	}
 	decoded, _ := written.decode(ctx, diags)
-	job.Entry, job.Recipe = decoded.entry, decoded.recipe
+	job.Entry, job.Recipe, job.Retention = decoded.entry, decoded.recipe, decoded.retention
 	name, read := "update", model.Timeouts.Update
 	if job.Mode == bucket.Create {
 		name, read = "create", model.Timeouts.Create
@@ -86,7 +86,7 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, config tfs
 	if !ok {
 		return
 	}
-	details, err := r.engine.Bake(baking, into, job, func(warning string) { diags.AddWarning("The snapshot may be incomplete", warning) })
+	details, err := r.engine.Bake(baking, into, job, warnTo(diags))
 	if !r.published(diags, "Could not bake snapshot "+model.Name.String(), model.Address, err) {
 		return
 	}
@@ -114,7 +114,13 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
 		return
 	}
+	if found.Snapshot.Alias && model.Digest.IsNull() {
+		resp.Diagnostics.AddError("Could not import", model.Name.String()+" is an alias; import it as a sandbox_snapshot_alias")
+		return
+	}
 	model.Refresh(found.Snapshot.Entry)
+	model.KeepVersions = tfschema.RefreshedInt(model.KeepVersions, found.Snapshot.Retention.Versions(), bucket.DefaultKeepVersions)
+	model.KeepDays = tfschema.RefreshedInt(model.KeepDays, found.Snapshot.Retention.Days(), bucket.DefaultKeepDays)
 	model.Status = types.StringValue(string(found.Status))
 	// The version differs from the one in state after an import, or when someone has published it again.
 	if found.Status != engine.SnapshotIncomplete && !bake.Summarize(found.Details).Equal(loadSummary(ctx, req.Private)) {

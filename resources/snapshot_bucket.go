@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -24,19 +25,21 @@ var (
 
 type snapshotBucketModel struct {
 	URL          types.String `tfsdk:"url"`
+	CacheTTLDays types.Int64  `tfsdk:"cache_ttl_days"`
 	ForceDestroy types.Bool   `tfsdk:"force_destroy"`
 }
 
 func (r *snapshotBucket) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	const moved = "Another location is another bucket."
-	url := tfschema.Required.String("Where the bucket is, such as `file:///srv/sandboxes` or `file://./bucket`.")
+	url := tfschema.Required.String("Where the bucket is: `file://`, `s3://`, `gs://`, `azblob://` or `oci://HOST/REPOSITORY`. It holds no credential.")
 	url.PlanModifiers = []planmodifier.String{stringplanmodifier.RequiresReplaceIf(
 		func(_ context.Context, req planmodifier.StringRequest, resp *stringplanmodifier.RequiresReplaceIfFuncResponse) {
 			resp.RequiresReplace = !bucket.Same(req.PlanValue.ValueString(), req.StateValue.ValueString())
 		}, moved, moved)}
 	resp.Schema = tfschema.Attributes{
-		"url":           url,
-		"force_destroy": tfschema.Optional.Bool("Destroy the bucket's contents even while it holds names. Default `false`."),
+		"url":            url,
+		"cache_ttl_days": tfschema.Optional.Int64("How long a cached step stays after its last use. Default 14."),
+		"force_destroy":  tfschema.Optional.Bool("Destroy the bucket's contents even while it holds names. Default `false`."),
 	}.Resource("A place for snapshots, templates and the step cache. It is created if it is missing. Destroy removes only what this provider put there.")
 }
 
@@ -45,6 +48,7 @@ func (r *snapshotBucket) ValidateConfig(ctx context.Context, req resource.Valida
 	resp.Diagnostics.Append(req.Config.Get(ctx, &model)...)
 	var d tfschema.Decoder
 	d.Checked("url", model.URL, tfschema.CheckBucket)
+	d.AtLeast("cache_ttl_days", model.CacheTTLDays, 0)
 	d.Report(&resp.Diagnostics)
 }
 
@@ -65,6 +69,10 @@ func (r *snapshotBucket) prepare(ctx context.Context, diags *diag.Diagnostics, p
 	if err == nil {
 		err = opened.Prepare(ctx)
 	}
+	if err == nil {
+		days := new(tfschema.Decoder).AtLeast("cache_ttl_days", model.CacheTTLDays, 0)
+		err = opened.SetCacheTTLDays(ctx, *cmp.Or(days, new(bucket.DefaultCacheTTLDays)))
+	}
 	if tfschema.OK(diags, "Could not prepare the bucket", err) {
 		diags.Append(state.Set(ctx, model)...)
 	}
@@ -75,13 +83,19 @@ func (r *snapshotBucket) Read(ctx context.Context, req resource.ReadRequest, res
 	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
 		return
 	}
-	exists := false
+	exists, days := false, 0
 	opened, err := r.engine.Bucket(model.URL.ValueString())
 	if err == nil {
 		exists, err = opened.Exists(ctx)
 	}
-	if refreshed(ctx, resp, err) && !exists {
-		resp.State.RemoveResource(ctx)
+	if err == nil && !exists {
+		err = bucket.ErrNotFound
+	} else if err == nil {
+		days, err = opened.CacheTTLDays(ctx)
+	}
+	if refreshed(ctx, resp, err, bucket.ErrNotFound) {
+		model.CacheTTLDays = tfschema.RefreshedInt(model.CacheTTLDays, days, bucket.DefaultCacheTTLDays)
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 	}
 }
 

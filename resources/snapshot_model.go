@@ -30,6 +30,8 @@ type snapshotModel struct {
 	Platform      types.String `tfsdk:"platform"`
 	Compression   types.String `tfsdk:"compression"`
 	NetworkPolicy types.String `tfsdk:"network_policy"`
+	KeepVersions  types.Int64  `tfsdk:"keep_versions"`
+	KeepDays      types.Int64  `tfsdk:"keep_days"`
 	tfschema.Limits
 	tfschema.Secrets
 	Timeouts timeouts.Value `tfsdk:"timeouts"`
@@ -89,6 +91,8 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 		"triggers":       optional.StringMap("Values whose change resolves the base's tag again and reruns every step."),
 		"platform":       tfschema.Defaulted.String("`linux/amd64` or `linux/arm64`. Default: the driver's at the first bake."),
 		"network_policy": optional.String("What the steps may reach. Default: nothing. " + tfschema.PolicyDescription),
+		"keep_versions":  optional.Int64("How many of the newest versions stay, the current one included. Default 3."),
+		"keep_days":      optional.Int64("How long a version stays after it is superseded. Default 7. One that a template or alias in the bucket uses always stays."),
 		"compression":    optional.String("`zstd` (the default) or `gzip`, for the layers that steps add."),
 		"timeouts":       timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
 
@@ -102,8 +106,9 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 
 // A decodedSnapshot is as much of a bake as the configuration gives so far.
 type decodedSnapshot struct {
-	entry  bucket.Entry
-	recipe bake.Recipe
+	entry     bucket.Entry
+	retention bucket.Retention
+	recipe    bake.Recipe
 	// baseKnown covers what pins the base, and recipeKnown all that decides the image and results.
 	baseKnown, recipeKnown bool
 }
@@ -117,6 +122,9 @@ func (m snapshotModel) decode(ctx context.Context, diags *diag.Diagnostics) (dec
 	var err error
 	recipe.Limits, err = m.Limits.Decode(&aside).Apply(spec.Limits{})
 	aside.Problems.Check("", err)
+	decoded.retention = bucket.Retention{
+		KeepVersions: *cmp.Or(aside.AtLeast("keep_versions", m.KeepVersions, 1), new(int)), KeepDays: aside.AtLeast("keep_days", m.KeepDays, 0),
+	}
 	recipe.Policy = *cmp.Or(aside.Policy(m.NetworkPolicy), &spec.Policy{})
 	recipe.Secrets = m.Secrets.Decode(&aside)
 	aside.Problems.Check("", recipe.Secrets.ValidateKeys())

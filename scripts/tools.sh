@@ -73,6 +73,20 @@ runtime() {
   [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
 }
 
+# The S3 server is real. The other two are emulators.
+bucket_servers() {
+  from_conda weed seaweedfs=4.18
+  if ! have fake-gcs-server; then
+    warn "installing fake-gcs-server"
+    GOBIN=$TOOLS/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
+  fi
+  if ! have azurite-blob && have npm; then
+    warn "installing azurite"
+    npm install --silent --prefix "$TOOLS/npm" azurite@3.35.0 # later ones need Node 22
+    ln -sf "$TOOLS/npm/node_modules/.bin/azurite-blob" "$TOOLS/bin/"
+  fi
+}
+
 debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
 
 case ${1-} in
@@ -88,7 +102,8 @@ demo)
 test)
   runtime
   debian_base
-  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git
+  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2
+  bucket_servers
   terraform
   tofu
   ;;

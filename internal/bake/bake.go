@@ -32,9 +32,10 @@ type Baker struct {
 
 // A Job is one bake.
 type Job struct {
-	Entry  bucket.Entry
-	Recipe Recipe
-	Mode   bucket.WriteMode
+	Entry     bucket.Entry
+	Recipe    Recipe
+	Mode      bucket.WriteMode
+	Retention bucket.Retention
 	// Last is the version that the caller knows, if any. It pins the base.
 	Last Summary
 	// LastDigest is that version's digest, by which it is found in the bucket.
@@ -44,6 +45,23 @@ type Job struct {
 // Bake publishes the recipe under the job's name. If it fails, the name stays where it
 // was, and the steps that finished stay in the cache.
 func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
+	if err := b.Bucket.Prepare(ctx); err != nil {
+		return bucket.Details{}, err
+	}
+	// Held from before the first look at the cache, so that no blob which the bake counts on is collected.
+	ctx, release, err := b.Bucket.Lease(ctx)
+	if err != nil {
+		return bucket.Details{}, err
+	}
+	defer release()
+	details, err := b.bake(ctx, job)
+	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", cause, err)
+	}
+	return details, err
+}
+
+func (b Baker) bake(ctx context.Context, job Job) (bucket.Details, error) {
 	recipe := job.Recipe
 	inputs, err := recipe.ReadInputs(ctx, job.Last)
 	if err != nil {
@@ -51,9 +69,6 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 	}
 	if len(inputs.Missing) > 0 {
 		return bucket.Details{}, source.MissingError(inputs.Missing[0])
-	}
-	if err := b.Bucket.Prepare(ctx); err != nil {
-		return bucket.Details{}, err
 	}
 	last, intact, err := b.lastVersion(ctx, job)
 	if err != nil {
@@ -75,7 +90,7 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 	if err != nil {
 		return bucket.Details{}, err
 	}
-	if err := b.Bucket.Publish(ctx, job.Entry, details, job.Mode); err != nil {
+	if err := b.Bucket.Publish(ctx, job.Entry, details, job.Mode, bucket.Keep(job.Retention)); err != nil {
 		return bucket.Details{}, err
 	}
 	b.logf("published %s as %s", job.Entry.Name, details.Template.Image)

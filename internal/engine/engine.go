@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
@@ -25,9 +26,10 @@ var ErrPending = errors.New("the provider's settings are not known until apply; 
 
 // An Engine is safe for concurrent use.
 type Engine struct {
-	config Config
-	images *image.Loader
-	driver func() (driver.Driver, error)
+	config   Config
+	images   *image.Loader
+	keychain authn.Keychain
+	driver   func() (driver.Driver, error)
 
 	mu      sync.Mutex
 	buckets map[string]*bucket.Bucket
@@ -47,7 +49,7 @@ func New(config Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, buckets: map[string]*bucket.Bucket{}}
+	e := &Engine{config: config, keychain: keychain, buckets: map[string]*bucket.Bucket{}}
 	e.images = &image.Loader{Registries: registries, OpenBucket: e.Bucket}
 	e.driver = sync.OnceValues(e.openDriver)
 	return e, nil
@@ -130,9 +132,13 @@ func (e *Engine) Bucket(url string) (*bucket.Bucket, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.buckets[url] == nil {
-		if e.buckets[url], err = bucket.Open(url); err != nil {
+		staging := filepath.Join(e.config.DataDir, "cache", "uploads")
+		if e.buckets[url], err = bucket.Open(url, bucket.WithKeychain(e.keychain), bucket.WithStagingDir(staging)); err != nil {
 			return nil, err
 		}
+	}
+	if e.buckets[url].IsRegistry() && e.config.Pending.Registries {
+		return nil, ErrPending
 	}
 	return e.buckets[url], nil
 }

@@ -18,12 +18,40 @@ func (e *Engine) Bake(ctx context.Context, into *bucket.Bucket, job bake.Job, wa
 	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Git: e.Git(), Warn: warn, Log: log}.Bake(ctx, job)
 	if err != nil {
 		_, _ = fmt.Fprintf(log, "==> failed\n")
+	} else {
+		collect(ctx, into, warn)
 	}
 	var failure *runner.Failure
 	if errors.As(err, &failure) && log.file != nil {
 		err = fmt.Errorf("%w\n\nThe whole output is in %s", err, log.file.Name())
 	}
 	return details, err
+}
+
+// collect follows every move of a name. The move has happened, so a failure is only a warning.
+func collect(ctx context.Context, in *bucket.Bucket, warn func(string)) {
+	if _, err := in.Collect(ctx, false); err != nil && ctx.Err() == nil {
+		warn("Old versions could not be collected; the next publish or `sandboxctl gc` tries again: " + err.Error())
+	}
+}
+
+// PutAlias gives the version that source names a second name, in the same bucket or another.
+func (e *Engine) PutAlias(ctx context.Context, into *bucket.Bucket, entry bucket.Entry, source string, mode bucket.WriteMode, warn func(string)) error {
+	location, digest, err := bucket.ParseImage(source)
+	if err != nil {
+		return err
+	}
+	from := into
+	if !bucket.Same(location.URL, into.URL) {
+		if from, err = e.Bucket(location.URL); err != nil {
+			return err
+		}
+	}
+	if err := into.PutAlias(ctx, entry, from, digest, mode); err != nil {
+		return err
+	}
+	collect(ctx, into, warn)
+	return nil
 }
 
 // CheckBakeable is CheckRunnable for the sandboxes that a change of a recipe may need.

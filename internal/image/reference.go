@@ -59,12 +59,13 @@ func ParseReference(text string) (Reference, error) {
 		return r, errors.New(`is empty; write a reference such as "python:3.12-slim"`)
 	case foreignPrefix.MatchString(text) && !strings.Contains(text, "oci://"):
 		return r, fmt.Errorf(`%q has a prefix that is not used here; write a registry reference with none, "oci-layout:PATH" or "docker-archive:PATH"`, text)
-	case strings.Contains(text, "://") && !r.IsPinned():
-		return r, fmt.Errorf("%q names a bucket but no image in it; use the image attribute of a sandbox_snapshot or of its data source", text)
 	case strings.Contains(text, "://"):
 		r.transport, r.place = fromBucket, text
-		_, err := bucket.Parse(text)
-		return r, err
+		// First, since its errors never quote a URL that may hold a credential.
+		if _, err := bucket.Parse(text); err != nil || r.IsPinned() {
+			return r, err
+		}
+		return r, fmt.Errorf("%q names a bucket but no image in it; use the image attribute of a sandbox_snapshot or of its data source", text)
 	}
 	return r.inRegistry(text)
 }

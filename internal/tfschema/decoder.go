@@ -64,6 +64,18 @@ func (d *Decoder) Int64Pointer(value types.Int64) *int64 {
 	return value.ValueInt64Pointer()
 }
 
+// AtLeast returns nil for a count that is unset, and checks one that is set.
+func (d *Decoder) AtLeast(field string, value types.Int64, least int64) *int {
+	const most = 1_000_000
+	if !d.Known(value) {
+		return nil
+	}
+	if count := value.ValueInt64(); count < least || count > most {
+		d.Problems.Addf(field, "%d is out of range; write a whole number from %d to %d", count, least, most)
+	}
+	return new(int(value.ValueInt64()))
+}
+
 // BoolPointer returns nil for a value that is unset.
 func (d *Decoder) BoolPointer(value types.Bool) *bool {
 	if !d.Known(value) {

@@ -81,6 +81,14 @@ func RefreshedString(state types.String, found string) types.String {
 	return OptionalString(found)
 }
 
+// RefreshedInt is RefreshedMap for a number, where null means the default.
+func RefreshedInt(state types.Int64, found, byDefault int) types.Int64 {
+	if state.IsNull() && found == byDefault {
+		return state
+	}
+	return types.Int64Value(int64(found))
+}
+
 // ObjectType is the type of an object with these attributes.
 func ObjectType(attributes Attributes) attr.Type {
 	return schema.NestedAttributeObject{Attributes: attributes}.Type()

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) gc() *cobra.Command {
+	command := &cobra.Command{Use: "gc [--dry-run] [--cache]", Short: "Remove expired sandboxes, and what the bucket no longer keeps", Args: between(0, 0)}
+	command.Long = command.Short + ". A sandbox's termination snapshot is taken first. What dead processes left goes too."
+	dryRun := command.Flags().Bool("dry-run", false, "only say what would be removed")
+	cache := command.Flags().Bool("cache", false, "also remove the unpacked images, which are fetched again when needed")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		c := collection{app: a, dryRun: *dryRun}
+		var err error
+		// A machine that cannot run sandboxes has none, and can still tend a bucket.
+		if _, noDriver := a.Launcher(); noDriver == nil {
+			err = c.sandboxes(command.Context(), *cache)
+		}
+		return errors.Join(err, c.bucket(command.Context()))
+	}
+	return command
+}
+
+type collection struct {
+	*app
+	dryRun bool
+}
+
+func (c collection) report(what string) {
+	if c.dryRun {
+		fmt.Println("would remove", what)
+	} else {
+		fmt.Println("removed", what)
+	}
+}
+
+func (c collection) sandboxes(ctx context.Context, cache bool) error {
+	collected, err := c.CollectSandboxes(ctx, c.dryRun)
+	for _, id := range collected {
+		c.report("sandbox " + id)
+	}
+	if cache && err == nil && !c.dryRun {
+		err = c.ClearCache(ctx)
+	}
+	if cache && err == nil {
+		c.report("the unpacked images")
+	}
+	return err
+}
+
+func (c collection) bucket(ctx context.Context) error {
+	in, err := c.Bucket("")
+	if err != nil {
+		return err
+	}
+	found, err := in.Collect(ctx, c.dryRun)
+	if err != nil {
+		return err
+	}
+	if found.Busy {
+		fmt.Printf("bucket %s is in use by a bake or another collection, so nothing was removed from it\n", in.URL)
+		return nil
+	}
+	for _, version := range found.Versions {
+		c.report(fmt.Sprintf("version %s of %s", version.Digest, version.Name))
+	}
+	c.report(fmt.Sprintf("%d cached steps and %d blobs (%.1f MiB) from bucket %s", found.CacheEntries, found.Blobs, float64(found.Bytes)/(1<<20), in.URL))
+	return nil
+}
