@@ -1,4 +1,4 @@
-description: Strict Bash: no network, no root, nothing writable but /tmp and the working directory.
+description: "Strict Bash: no network, no root, nothing writable but /tmp and the working directory."
 image: bash:5.2
 interpreter: [bash, -ec]
 user: nobody

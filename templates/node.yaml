@@ -1,4 +1,4 @@
-description: Strict Node.js: no network, no root, nothing writable but /tmp and the working directory.
+description: "Strict Node.js: no network, no root, nothing writable but /tmp and the working directory."
 image: node:22-slim
 interpreter: [node, -e]
 user: nobody

@@ -1,4 +1,4 @@
-description: Strict Python: no network, no root, nothing writable but /tmp and the working directory.
+description: "Strict Python: no network, no root, nothing writable but /tmp and the working directory."
 image: python:3.12-slim
 interpreter: [python3, -c]
 user: nobody

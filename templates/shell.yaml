@@ -1,4 +1,4 @@
-description: Strict POSIX shell: no network, no root, nothing writable but /tmp and the working directory.
+description: "Strict POSIX shell: no network, no root, nothing writable but /tmp and the working directory."
 image: alpine:3.22
 interpreter: [/bin/sh, -ec]
 user: nobody
