@@ -1,0 +1,118 @@
+package spec_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+const (
+	plainDocument = "image: a\nenv:\n  V: 3.10\nready: |\n  one\n  two\n"
+	defaults      = `"read_only_root":false,"allow_execute":true,"startup_timeout_seconds":90`
+	plainSpec     = `{"image":"a","ready":"one\ntwo\n","env":{"V":"3.10"},` + defaults + `}`
+)
+
+func utf16(order unicode.Endianness) string {
+	encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(plainDocument)
+	return encoded
+}
+
+func extending(base, more string) string { return "extends: " + strconv.Quote(base) + "\n" + more }
+
+var goodDocuments = map[string]struct{ document, spec string }{
+	"plain":        {plainDocument, plainSpec},
+	"BOM and CRLF": {"\ufeff" + strings.ReplaceAll(plainDocument, "\n", "\r\n"), plainSpec},
+	"UTF-16LE":     {utf16(unicode.LittleEndian), plainSpec},
+	"UTF-16BE":     {utf16(unicode.BigEndian), plainSpec},
+	"markers":      {"---\nname: n\ndescription: d\nlabels: {a: b}\n" + plainDocument + "---\n", plainSpec},
+	"JSON":         {"\ufeff{\n\t\"image\": \"a\", \"env\": {\"V\": 3.10}, \"ready\": \"one\\r\\ntwo\\n\", \"user\": null}", plainSpec},
+	"JSON escapes": {`{"image":"a\/b","env":{"<<":"\ud83d\ude00"}}`, `{"image":"a/b","env":{"<<":"😀"},` + defaults + `}`},
+	"scalars as written": {
+		"image: a\nenv: {A: no, B: 010, C: 1e3, D: 2001-01-01}\ncpu: 0.50\nmemory: 1024Mi\nworking_dir: /a//b/",
+		`{"image":"a","env":{"A":"no","B":"010","C":"1e3","D":"2001-01-01"},"working_dir":"/a/b","cpu":"500m","memory":"1Gi",` + defaults + `}`,
+	},
+	"anchors": {
+		"x-base: &base {A: base, B: base}\nimage: &image a\nenv: {B: own, <<: *base, C: *image}",
+		`{"image":"a","env":{"A":"base","B":"own","C":"a"},` + defaults + `}`,
+	},
+	"extends merges maps": {
+		extending("image: a\nenv: {A: a, B: b, PATH: /a:$PATH}", "env: {B: null, C: c, PATH: /b:$PATH}"),
+		`{"image":"a","env":{"A":"a","C":"c","PATH":"/b:/a:$PATH"},` + defaults + `}`,
+	},
+	"extends replaces the rest": {
+		extending("image: a\ncommand: [a, b]\ninterpreter: [i]\nread_only_root: true\nlifetime_seconds: 5\ncpu: 2", "command: [c]\ninterpreter: []\nread_only_root: false\nlifetime_seconds: 0"),
+		`{"image":"a","command":["c"],"cpu":"2",` + defaults + `}`,
+	},
+}
+
+func TestDocuments(t *testing.T) {
+	for name, c := range goodDocuments {
+		t.Run(name, func(t *testing.T) {
+			got, err := spec.ParseTemplate(c.document)
+			Must(t, err)
+			Equal(t, "spec", got.Spec(), c.spec)
+		})
+	}
+}
+
+func badDocuments() map[string]string {
+	bomb, nested := "x-0: &a0 {A: b}\n", "image: a"
+	for i := range 12 {
+		bomb += fmt.Sprintf("x-%d: &a%[1]d {<<: [%s]}\n", i+1, strings.Repeat(fmt.Sprintf("*a%d,", i), 9))
+		nested = extending(nested, "")
+	}
+	return map[string]string{
+		"":                                    "is empty",
+		"# nothing\n":                         "the document is empty",
+		"pyton":                               `did you mean "python"?`,
+		"python:3.12":                         `set image = "python:3.12"`,
+		"image: a\nuser: b\nimage: c":         "line 3: image: is already set on line 1",
+		"{\"image\":\"a\",\n\"image\":\"b\"}": "line 2: image: is already set on line 1",
+		"image: a\nenv:\n\tA: b":              "line 3: YAML cannot be indented with tabs",
+		"image: a\n---\nimage: b":             "line 2: a second document",
+		"image: a\nmemroy: 1Gi":               `line 2: memroy: is not a known setting; did you mean "memory"?`,
+		"image: a\n\nmemory: 256":             `line 3: memory: "256" means bytes`,
+		"image: a\ncommand: sleep 1":          "line 2: command: must be a list",
+		"image: a\nlifetime_seconds: 5m":      "a whole number with no unit",
+		"image: a\nworking_dir: /a/../b":      `write "/b"`,
+		"extends: python\nworking_dir: /":     "would undo read_only_root",
+		"user: nobody":                        "image: is missing",
+		"- image: a":                          "must be a map",
+		"image: a\nenv: &e {<<: *e}":          "must be a map",
+		bomb + "image: a\nenv: *a12":          "expand to too much",
+		nested:                                "over 8 levels deep",
+	}
+}
+
+func TestBadDocuments(t *testing.T) {
+	for document, want := range badDocuments() {
+		_, err := spec.ParseTemplate(document)
+		Fails(t, err, want)
+	}
+}
+
+// A bucket stores the spec, so whatever parses must read back the same.
+func FuzzParseTemplate(f *testing.F) {
+	f.Add("python")
+	for _, c := range goodDocuments {
+		f.Add(c.document)
+	}
+	for document := range badDocuments() {
+		f.Add(document)
+	}
+	f.Fuzz(func(t *testing.T, document string) {
+		parsed, err := spec.ParseTemplate(document)
+		if err != nil {
+			return
+		}
+		again, err := spec.ParseTemplate(parsed.Spec())
+		Must(t, err)
+		Equal(t, "the spec, read again", again.Spec(), parsed.Spec())
+	})
+}
