@@ -1,0 +1,138 @@
+package bake_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// A keyed is all that goes into a recipe's keys.
+type keyed struct {
+	bake.Recipe
+	base   string
+	inputs bake.Inputs
+}
+
+func sample() keyed {
+	template := spec.ImageTemplate("base:1")
+	template.Interpreter, template.Env, template.WorkingDir = []string{"python3", "-c"}, spec.Env{"T": "t"}, "/work"
+	return keyed{
+		base:   "sha256:" + strings.Repeat("a", 64),
+		inputs: bake.Inputs{Steps: []source.Hashes{{}, {"/f": "sha256:f"}, {}}},
+		Recipe: bake.Recipe{
+			Template: template, Env: spec.Env{"S": "s"}, Platform: v1.Platform{OS: "linux", Architecture: "amd64"}, Compression: image.Zstd,
+			Steps: []bake.Step{
+				{Name: "a", Command: spec.Command{Run: "one\ntwo"}},
+				{Name: "b", Command: spec.Command{Argv: []string{"x", "y"}}, Files: source.Files{Local: map[string]string{"/f": "f"}}},
+				{Name: "c", Command: spec.Command{Code: "pass"}},
+			},
+			Checks: []bake.Check{{Name: "check", Command: spec.Command{Run: "true"}}},
+		},
+	}
+}
+
+func (k keyed) keys() bake.Keys { return k.Keys(k.base, k.inputs) }
+
+func (k keyed) summary() bake.Summary {
+	return bake.Summary{BaseDigest: k.base, Fingerprint: k.keys().Fingerprint, Names: []string{"a", "b", "c", "check"}, Failed: make([]bool, 4)}
+}
+
+// A change here makes every user bake again.
+func TestKeysArePinned(t *testing.T) {
+	keys := sample().keys()
+	Equal(t, "base", keys.Base, "cb8240b79a240ac07d0c18078ea25b99f31969dcf33761c21bf4391c96ea3f62")
+	Equal(t, "first step", keys.Steps[0], "37ff852992a2283f1863211daf1a2a74d82c41457d6601b7693de0eb9ae36799")
+	Equal(t, "last step", keys.Steps[2], "4d184f48e33fb083a78c18b9f699362cc5f4f11ec72cda958d93e130388cc271")
+	Equal(t, "image", keys.Image, "c3424e8151e0f7f172c3aa6d05b4b73ba31aadd274b93e8fc7d397521ab66ffd")
+	Equal(t, "checks", keys.Checks, "6bdeedb8ed74fe99459936a45c67e383e1509d98929ccfaf9bd7c4c7c5b2b901")
+}
+
+func TestWhatChangesAKey(t *testing.T) {
+	some := map[string]string{"/k": "v"}
+	for name, c := range map[string]struct {
+		edit   func(*keyed)
+		steps  string
+		change bake.Change
+	}{
+		"base digest":    {func(k *keyed) { k.base += "b" }, "abc", bake.NewImage},
+		"platform":       {func(k *keyed) { k.Platform.Architecture = "arm64" }, "abc", bake.NewImage},
+		"triggers":       {func(k *keyed) { k.Triggers = some }, "abc", bake.NewImage},
+		"compression":    {func(k *keyed) { k.Compression = image.Gzip }, "abc", bake.NewImage},
+		"env":            {func(k *keyed) { k.Env["S"] = "" }, "abc", bake.NewImage},
+		"template env":   {func(k *keyed) { k.Template.Env = nil }, "abc", bake.NewImage},
+		"working_dir":    {func(k *keyed) { k.Template.WorkingDir = "/" }, "abc", bake.NewImage},
+		"shell":          {func(k *keyed) { k.Steps[0].Command.Shell = "bash" }, "abc", bake.NewImage},
+		"file content":   {func(k *keyed) { k.inputs.Steps[1]["/f"] = "sha256:g" }, "bc", bake.NewImage},
+		"inline file":    {func(k *keyed) { k.Steps[1].Files.Inline = some }, "bc", bake.NewImage},
+		"split of argv":  {func(k *keyed) { k.Steps[1].Command.Argv = []string{"x y"} }, "bc", bake.NewImage},
+		"step triggers":  {func(k *keyed) { k.Steps[1].Triggers = some }, "bc", bake.NewImage},
+		"step env":       {func(k *keyed) { k.Steps[1].Command.Env = some }, "bc", bake.NewImage},
+		"user":           {func(k *keyed) { k.Steps[1].Command.User = "app" }, "bc", bake.NewImage},
+		"cwd":            {func(k *keyed) { k.Steps[1].Command.Cwd = "/" }, "bc", bake.NewImage},
+		"stdin":          {func(k *keyed) { k.Steps[1].Command.Stdin = "in" }, "bc", bake.NewImage},
+		"output cap":     {func(k *keyed) { k.Steps[1].Command.MaxOutputBytes = new(int64(0)) }, "bc", bake.NewImage},
+		"interpreter":    {func(k *keyed) { k.Template.Interpreter = []string{"pypy"} }, "c", bake.NewImage},
+		"one step less":  {func(k *keyed) { k.Steps = k.Steps[:2] }, "", bake.NewImage},
+		"step name":      {func(k *keyed) { k.Steps[0].Name = "z" }, "", bake.NewResults},
+		"check":          {func(k *keyed) { k.Checks[0].Command.Run = ":" }, "", bake.NewResults},
+		"no checks":      {func(k *keyed) { k.Checks = nil }, "", bake.NewResults},
+		"template user":  {func(k *keyed) { k.Template.User = "app" }, "", bake.NewResults},
+		"template limit": {func(k *keyed) { k.Template.Memory = 1 << 30 }, "", bake.NewResults},
+		"step limits":    {func(k *keyed) { k.Limits.Memory = 1 << 30 }, "", bake.NoChange},
+		"base's name":    {func(k *keyed) { k.Template.Image = "mirror:1" }, "", bake.NoChange},
+		"local path":     {func(k *keyed) { k.Steps[1].Files.Local["/f"] = "moved" }, "", bake.NoChange},
+		"step timeout":   {func(k *keyed) { k.Steps[0].Command.TimeoutSeconds = new(int64(9)) }, "", bake.NoChange},
+		"allow_failure":  {func(k *keyed) { k.Steps[0].Command.AllowFailure = true }, "", bake.NoChange},
+		"CRLF":           {func(k *keyed) { k.Steps[0].Command.Run = "one\r\ntwo" }, "", bake.NoChange},
+		"root, written":  {func(k *keyed) { k.Steps[0].Command.User = "root" }, "", bake.NoChange},
+		"empty maps":     {func(k *keyed) { k.Triggers, k.Steps[0].Files.Inline = spec.Env{}, spec.Env{} }, "", bake.NoChange},
+	} {
+		edited, changed := sample(), ""
+		c.edit(&edited)
+		for i, key := range edited.keys().Steps {
+			if key != sample().keys().Steps[i] {
+				changed += sample().Steps[i].Name
+			}
+		}
+		Equal(t, name+": steps with a new key", changed, c.steps)
+		Equal(t, name+": change", edited.Compare(edited.keys(), sample().summary()), c.change)
+	}
+}
+
+func TestKeysThatRestOnTheUnknownAreEmpty(t *testing.T) {
+	k := sample()
+	Equal(t, "with no base digest", fmt.Sprintf("%q", k.Keys("", k.inputs).Steps), `["" "" ""]`)
+	delete(k.inputs.Steps[1], "/f")
+	Equal(t, "with a missing file", fmt.Sprintf("%q", k.keys().Steps), fmt.Sprintf(`[%q "" ""]`, sample().keys().Steps[0]))
+	Equal(t, "change", k.Compare(k.keys(), bake.Summary{}), bake.NewImage)
+}
+
+func TestAFailureThatIsNoLongerAllowedRunsAgain(t *testing.T) {
+	k := sample()
+	last := k.summary()
+	last.Failed[1], last.Failed[3] = true, true
+	Equal(t, "neither is allowed", k.Compare(k.keys(), last), bake.NewImage)
+	k.Steps[1].Command.AllowFailure = true
+	Equal(t, "the step's is allowed", k.Compare(k.keys(), last), bake.NewResults)
+	k.Checks[0].Command.AllowFailure = true
+	Equal(t, "both are allowed", k.Compare(k.keys(), last), bake.NoChange)
+}
+
+func TestPinnedBase(t *testing.T) {
+	k, other := sample(), "sha256:"+strings.Repeat("b", 64)
+	last := k.summary()
+	k.Steps = nil
+	Equal(t, "after an edit of steps", k.PinnedBase(last), k.base)
+	k.Triggers = map[string]string{"again": "1"}
+	Equal(t, "after an edit of triggers", k.PinnedBase(last), "")
+	k.Template.Image = "base@" + other
+	Equal(t, "of a reference by digest", k.PinnedBase(last), other)
+}
