@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
-	"strings"
 )
 
 // A Template describes a sandbox completely. Its JSON form is the "spec" attribute,
@@ -132,6 +132,10 @@ func (p TemplatePatch) resolve(depth int) (Template, error) {
 			problems.Addf("sidecars."+name+".image", "is missing; every sidecar needs an image")
 		}
 	}
+	// A bucket would store a spec that is over a document's limits, and then never read it.
+	if _, err := decodeDocument(t.Spec(), new(TemplatePatch).fields()); err != nil {
+		problems.Addf("", "the template is too large for a spec; move long values into files of the image")
+	}
 	return t, problems.Err()
 }
 
@@ -223,4 +227,7 @@ func checkOptionalArgv(argv []string) error {
 	return nil
 }
 
-func unixLines(script string) string { return strings.ReplaceAll(script, "\r\n", "\n") }
+// Every CR before the LF goes, so that text which has been converted once stays as it is.
+var windowsLineEnd = regexp.MustCompile(`\r+\n`)
+
+func unixLines(script string) string { return windowsLineEnd.ReplaceAllLiteralString(script, "\n") }

@@ -2,6 +2,7 @@ package spec_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,6 +38,7 @@ var goodDocuments = map[string]struct{ document, spec string }{
 		"image: a\nenv: {A: no, B: 010, C: 1e3, D: 2001-01-01}\ncpu: 0.50\nmemory: 1024Mi\nworking_dir: /a//b/",
 		`{"image":"a","env":{"A":"no","B":"010","C":"1e3","D":"2001-01-01"},"working_dir":"/a/b","cpu":"500m","memory":"1Gi",` + defaults + `}`,
 	},
+	"CRLF converted twice": {`{"image":"a","ready":"a\r\r\nb\rc"}`, `{"image":"a","ready":"a\nb\rc",` + defaults + `}`},
 	"anchors": {
 		"x-base: &base {A: base, B: base}\nimage: &image a\nenv: {B: own, <<: *base, C: *image}",
 		`{"image":"a","env":{"A":"base","B":"own","C":"a"},` + defaults + `}`,
@@ -94,6 +96,18 @@ func TestBadDocuments(t *testing.T) {
 	for document, want := range badDocuments() {
 		_, err := spec.ParseTemplate(document)
 		Fails(t, err, want)
+	}
+}
+
+func TestASpecThatCouldNotBeReadBackIsRefused(t *testing.T) {
+	large, env := strings.Repeat("x", 120<<10), spec.EnvPatch{}
+	for i := range 9 {
+		env[fmt.Sprint("V", i)] = &large
+	}
+	for _, patch := range []spec.TemplatePatch{{Env: env}, {Command: new(slices.Repeat([]string{"a"}, 110_000))}} {
+		patch.Image = new("a")
+		_, err := patch.Resolve()
+		Fails(t, err, "the template is too large", "files")
 	}
 }
 
