@@ -33,8 +33,9 @@ type Reference struct {
 }
 
 var (
-	pinned    = regexp.MustCompile(`^(.+)@(sha256:[^/@]*)$`)
-	layoutTag = regexp.MustCompile(`^(.{2,}?):([\w][\w.+-]*(?::[\w][\w.+-]*)?)$`)
+	pinned = regexp.MustCompile(`^(.+)@(sha256:[^/@]*)$`)
+	// PATH:TAG or PATH:NAME:TAG, where NAME may have a registry's host and port.
+	layoutTag = regexp.MustCompile(`^(.+?):((?:\w[\w.+/:-]*:)?\w[\w.+-]*)$`)
 	// These are skopeo's names for the two forms that have other names here.
 	foreignPrefix = regexp.MustCompile(`^(docker://|https?://|oci:[./]|oci-archive:|docker-daemon:)`)
 )

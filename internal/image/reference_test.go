@@ -11,18 +11,22 @@ var someDigest = "@sha256:" + strings.Repeat("a", 64)
 
 // Each gives its transport, place and tag.
 var goodReferences = map[string]string{
-	"python":                       "|python|latest",
-	"python:3.12-slim":             "|python|3.12-slim",
-	"localhost:5000/a/b":           "|localhost:5000/a/b|latest",
-	"ghcr.io/a/b:v1" + someDigest:  "|ghcr.io/a/b|v1",
-	"oci-layout:/a b/c":            "oci-layout:|/a b/c|",
-	"oci-layout:./image:v1.2":      "oci-layout:|./image|v1.2",
-	"oci-layout:/a:b/c":            "oci-layout:|/a:b/c|",
-	`oci-layout:C:\image:v1`:       `oci-layout:|C:\image|v1`,
-	"oci-layout:dir" + someDigest:  "oci-layout:|dir|",
-	"docker-archive:a.tar":         "docker-archive:|a.tar|",
-	"docker-archive:a.tar:app:v1":  "docker-archive:|a.tar|app:v1",
-	"file://./bucket" + someDigest: "bucket|file://./bucket|",
+	"python":                                     "|python|latest",
+	"python:3.12-slim":                           "|python|3.12-slim",
+	"localhost:5000/a/b":                         "|localhost:5000/a/b|latest",
+	"ghcr.io/a/b:v1" + someDigest:                "|ghcr.io/a/b|v1",
+	"oci-layout:/a b/c":                          "oci-layout:|/a b/c|",
+	"oci-layout:./image:v1.2":                    "oci-layout:|./image|v1.2",
+	"oci-layout:/a:b/c":                          "oci-layout:|/a:b/c|",
+	`oci-layout:C:\image:v1`:                     `oci-layout:|C:\image|v1`,
+	"oci-layout:dir" + someDigest:                "oci-layout:|dir|",
+	"docker-archive:a.tar":                       "docker-archive:|a.tar|",
+	"docker-archive:a.tar:app:v1":                "docker-archive:|a.tar|app:v1",
+	"oci-layout:.:v1":                            "oci-layout:|.|v1",
+	"docker-archive:a.tar:acme/app:v1":           "docker-archive:|a.tar|acme/app:v1",
+	"docker-archive:/a:b/c.tar":                  "docker-archive:|/a:b/c.tar|",
+	"docker-archive:a.tar:localhost:5000/app:v1": "docker-archive:|a.tar|localhost:5000/app:v1",
+	"file://./bucket" + someDigest:               "bucket|file://./bucket|",
 }
 
 var badReferences = map[string]string{
