@@ -3,7 +3,6 @@ package wire
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -60,7 +59,8 @@ func (m Method[P, R]) Stream(ctx context.Context, dial Dialer, params P, in io.R
 	}
 	go func() {
 		// A broken connection shows on the receiving side, perhaps with the server's reason.
-		if err := sendData(s, in); err != nil && !errors.Is(err, ErrBroken) {
+		// The sender keeps its error, which tells its failure from that of in.
+		if err := sendData(s, in); err != nil && s.flush() == nil {
 			cancel(err)
 		}
 	}()

@@ -150,7 +150,8 @@ func TestCancellationReachesBothEnds(t *testing.T) {
 }
 
 func TestFailingInputEndsTheCall(t *testing.T) {
-	for _, cause := range []error{errors.New("the disk failed")} {
+	// The second is what input gives when it comes from another sandbox.
+	for _, cause := range []error{errors.New("the disk failed"), broken(io.EOF)} {
 		read := make(chan error, 1)
 		dial := serving(func(_ context.Context, _ string, in io.Reader, _ io.Writer) (int, error) {
 			_, err := io.ReadAll(in)
