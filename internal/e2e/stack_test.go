@@ -191,3 +191,31 @@ func (s *stack) output(name string) string {
 	Must(s, err)
 	return string(compact)
 }
+
+// outputs checks several outputs, each as output gives it.
+func (s *stack) outputs(want map[string]string) {
+	s.Helper()
+	for name, value := range want {
+		Equal(s, "output "+name, s.output(name), value)
+	}
+}
+
+// needLimits leaves the test out for a user who has no cgroup.
+func (s *stack) needLimits() {
+	s.Helper()
+	if os.Geteuid() == 0 {
+		return
+	}
+	probe := s.another(limitedCommand)
+	if output, _ := probe.finish(probe.command("plan")); strings.Contains(output, "allow_unenforced_limits") {
+		Need(s, errors.New("this user has no cgroup to enforce limits with"))
+	}
+}
+
+const limitedCommand = `
+resource "sandbox_command" "limited" {
+  template = yamlencode({ extends = "shell", image = var.base })
+  code     = "id -un"
+}
+output "user" { value = sandbox_command.limited.stdout }
+`
