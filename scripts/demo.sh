@@ -34,7 +34,7 @@ for dir in "$stack" "$stack/consumer"; do
 done
 
 # The second stack cannot be planned yet, so ask the first what a new bake would need.
-if "$tf" -chdir="$stack" plan -no-color -replace=sandbox_snapshot.science 2>&1 | grep allow_unenforced_limits >/dev/null; then
+if ! refusal=$("$tf" -chdir="$stack" plan -no-color -replace=sandbox_snapshot.science 2>&1) && [[ $refusal == *allow_unenforced_limits* ]]; then
   say "This user has no cgroup, so the demo sets allow_unenforced_limits: CPU and memory are NOT limited."
   export TF_VAR_allow_unenforced_limits=true
 fi

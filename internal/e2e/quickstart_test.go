@@ -1,0 +1,55 @@
+//go:build linux
+
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// demoTree holds what scripts/demo.sh reads, where any user can reach it.
+func demoTree(t *testing.T) string {
+	t.Helper()
+	base := filepath.Join(Root(), ".tools", "debian")
+	if _, err := os.Stat(filepath.Join(base, "image", "index.json")); err != nil {
+		Need(t, fmt.Errorf("it needs the Debian base that `make test` assembles: %w", err))
+	}
+	return Shared(t, "demo", func(dir string) {
+		Must(t, os.MkdirAll(dir, 0o755))
+		Run(t, "cp", "-RL", base, filepath.Join(Root(), "scripts"), filepath.Join(Root(), "examples"), dir)
+		Run(t, "chmod", "-R", "a+rX", dir)
+	})
+}
+
+func TestQuickstart(t *testing.T) {
+	for cli, registry := range map[string]string{"terraform": "registry.terraform.io", "tofu": "registry.opentofu.org"} {
+		t.Run(cli, func(t *testing.T) {
+			s := newStack(t, "")
+			Program(t, "apt-get") // without it the demo pulls an image
+			tree := demoTree(t)
+			s.cli = cli
+			tf := s.command().Path
+			ordinary := cli == "tofu"
+			if ordinary {
+				s.asOrdinaryUser()
+			}
+			mirror := s.path(filepath.Join("plugins", registry, "sandbox-iac/sandbox/0.1.0", "linux_"+runtime.GOARCH))
+			Must(t, os.MkdirAll(mirror, 0o755))
+			Must(t, os.Symlink(filepath.Join(pluginDir(t), "terraform-provider-sandbox"), filepath.Join(mirror, "terraform-provider-sandbox_v0.1.0")))
+			Must(t, os.Remove(s.path("terraformrc"))) // the demo writes its own
+			s.env = append(s.env, "TF="+tf, "IMAGE=", "DEMO_DIR="+s.dir, "DEBIAN_BASE="+filepath.Join(tree, "debian"), "SANDBOX_ALLOW_UNENFORCED_LIMITS=")
+
+			output := s.expect(0, s.program(filepath.Join(tree, "scripts", "demo.sh")),
+				`numpy = "1.24.2"`, "stdout: 3x + y = 9 and x + 2y = 8 give x = 2 and y = 3", "exit code: 0")
+			if os.Geteuid() == 0 {
+				Equal(t, "it says that limits are off", strings.Contains(output, "the demo sets allow_unenforced_limits"), ordinary)
+			}
+		})
+	}
+}
