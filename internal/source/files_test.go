@@ -62,7 +62,7 @@ func TestWhatIsSent(t *testing.T) {
 func TestExcludes(t *testing.T) {
 	dir := tree(t, "a.pyc", "d/b.pyc", "d/keep",
 		".terraform/x", ".terraform.lock.hcl", "terraform.tfstate", "d/terraform.tfstate.backup", ".terraform.tfstate.lock.info", "tfplan", "x.auto.tfvars",
-		"bucket/sandbox-bucket.json", "data/sandbox-data-dir")
+		"d/bucket/sandbox-bucket.json", ".sandbox/data/sandbox-data-dir", ".sandbox/buckets/main/sandbox-bucket.json")
 	for patterns, want := range map[string]string{
 		"":          "./x ./x/a.pyc ./x/d ./x/d/b.pyc ./x/d/keep",
 		"*.pyc":     "./x ./x/d ./x/d/b.pyc ./x/d/keep",

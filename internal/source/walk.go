@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"github.com/moby/patternmatcher"
 )
@@ -82,7 +83,11 @@ func belongsToProvider(dir string) bool {
 			return true
 		}
 	}
-	return false
+	// A parent with nothing else in it was made along with the bucket, perhaps between plan and apply.
+	entries, _ := os.ReadDir(dir) // the walk reports the error
+	return len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		return !e.IsDir() || !belongsToProvider(filepath.Join(dir, e.Name()))
+	})
 }
 
 func newEntry(name, local string, d fs.DirEntry) (entry, error) {
