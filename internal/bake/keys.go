@@ -44,6 +44,8 @@ type stepKey struct {
 	Files      source.Hashes     `json:"files,omitempty"`
 	Inline     map[string]string `json:"inline,omitempty"`
 	Command    commandKey        `json:"command"`
+	// Timeout is set only where running into it would leave a layer rather than fail the bake.
+	Timeout *int64 `json:"timeout,omitempty"`
 }
 
 type imageKey struct {
@@ -131,7 +133,12 @@ func (r Recipe) Keys(baseDigest string, inputs Inputs) Keys {
 			return keys
 		}
 		t := r.StepTemplate(step)
+		var timeout *int64
+		if step.Command.AllowFailure {
+			timeout = step.Command.TimeoutSeconds
+		}
 		previous = hashOf(stepKey{
+			Timeout:  timeout,
 			Previous: previous, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
 			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, t),
 		})

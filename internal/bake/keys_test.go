@@ -126,6 +126,14 @@ func TestAFailureThatIsNoLongerAllowedRunsAgain(t *testing.T) {
 	Equal(t, "both are allowed", k.Compare(k.keys(), last), bake.NoChange)
 }
 
+func TestRaisingATimeoutThatMayBeHitRerunsTheStep(t *testing.T) {
+	k := sample()
+	k.Steps[1].Command.AllowFailure, k.Steps[1].Command.TimeoutSeconds = true, new(int64(1))
+	last := k.summary()
+	k.Steps[1].Command.TimeoutSeconds = new(int64(100))
+	Equal(t, "change", k.Compare(k.keys(), last), bake.NewImage)
+}
+
 func TestPinnedBase(t *testing.T) {
 	k, other := sample(), "sha256:"+strings.Repeat("b", 64)
 	last := k.summary()
