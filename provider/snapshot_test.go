@@ -80,6 +80,23 @@ func TestSnapshot(t *testing.T) {
 	Equal(t, "snapshots left", f.records("snapshots"), "")
 }
 
+// Both ignore_changes and generated configuration hand the image attribute back as the argument.
+func TestSnapshotGivenItsOwnImage(t *testing.T) {
+	const address, ignoring = "sandbox_snapshot.app", "lifecycle { ignore_changes = all }"
+	newFixture(t).run(
+		resource.TestStep{Config: snapshotConfig("one", ignoring)},
+		resource.TestStep{Config: snapshotConfig("two", ignoring), ConfigPlanChecks: plans(address, plancheck.ResourceActionNoop)},
+		resource.TestStep{Config: forget(address)},
+		resource.TestStep{Config: importing(address, "app") + `
+data "sandbox_snapshot" "app" { name = "app" }
+resource "sandbox_snapshot" "app" {
+  name   = "app"
+  image  = data.sandbox_snapshot.app.image
+  checks = [{ name = "read", run = "cat /word" }]
+}`, ConfigStateChecks: values{"results.read.stdout": "one /s:/t:/bin root\n"}.of(address)},
+	)
+}
+
 func TestSnapshotTimeout(t *testing.T) {
 	newFixture(t).run(resource.TestStep{Config: `
 resource "sandbox_snapshot" "app" {

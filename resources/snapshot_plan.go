@@ -29,7 +29,11 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 	}
 	if !model.Image.IsNull() {
 		tfschema.OverrideArgument(ctx)
-		if model.Image.Equal(prior.Image) { // which is what ignore_changes passes
+		switch {
+		case !model.Image.Equal(prior.Image): // ignore_changes passes the attribute for the argument
+		case !model.Template.IsNull():
+			model.Image = types.StringNull()
+		case !prior.BaseImage.IsNull(): // it is null after an import
 			model.Image = prior.BaseImage
 		}
 	}
