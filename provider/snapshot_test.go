@@ -98,13 +98,17 @@ resource "sandbox_snapshot" "app" {
 }
 
 func TestSnapshotTimeout(t *testing.T) {
-	newFixture(t).run(resource.TestStep{Config: `
+	// One runs out before the step has begun, and the other most likely during it.
+	within := func(limit string) resource.TestStep {
+		return resource.TestStep{Config: `
 resource "sandbox_snapshot" "app" {
   name     = "app"
   image    = local.base
   steps    = [{ name = "endless", run = "sleep 9999" }]
-  timeouts = { create = "2s" }
-}`, ExpectError: saying("it took over the 2s of timeouts.create; raise that")})
+  timeouts = { create = "` + limit + `" }
+}`, ExpectError: saying("it took over the " + limit + " of timeouts.create; raise that")}
+	}
+	newFixture(t).run(within("1ns"), within("2s"))
 }
 
 func TestSnapshotDataSource(t *testing.T) {

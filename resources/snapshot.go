@@ -3,6 +3,8 @@ package resources
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -86,6 +88,9 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, plan tfsdk
 		return
 	}
 	details, err := r.engine.Bake(baking, into, job)
+	if cause := context.Cause(baking); err != nil && cause != nil && !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", cause, err) // libraries say only that a deadline passed
+	}
 	if !r.published(diags, "Could not bake snapshot "+model.Name.String(), model.Address, err) {
 		return
 	}
