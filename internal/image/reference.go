@@ -53,12 +53,14 @@ func ParseReference(text string) (Reference, error) {
 	for _, t := range []transport{fromLayout, fromArchive} {
 		if path, ok := strings.CutPrefix(text, string(t)); ok {
 			return r.inPath(t, path)
+		} else if text+":" == string(t) {
+			return r.inPath(t, "")
 		}
 	}
 	switch {
 	case strings.TrimSpace(text) == "":
 		return r, errors.New(`is empty; write a reference such as "python:3.12-slim"`)
-	case foreignPrefix.MatchString(text) && !strings.Contains(text, "oci://"):
+	case foreignPrefix.MatchString(text+":") && !strings.Contains(text, "oci://"):
 		return r, fmt.Errorf(`%q has a prefix that is not used here; write a registry reference with none, "oci-layout:PATH" or "docker-archive:PATH"`, text)
 	case strings.Contains(text, "://") && !r.IsPinned():
 		return r, fmt.Errorf("%q names a bucket but no image in it; use the image attribute of a sandbox_snapshot or of its data source", text)

@@ -36,6 +36,8 @@ var badReferences = map[string]string{
 	"docker://python":         "has a prefix",
 	"https://ghcr.io/a":       "has a prefix",
 	"oci-layout:":             "names no path",
+	"docker-archive":          "names no path",
+	"docker-daemon":           "has a prefix",
 	"python@sha256:abc":       "64 hexadecimal digits",
 	"file://./bucket":         "names a bucket but no image",
 	"ftp://host" + someDigest: "not a kind of bucket",
