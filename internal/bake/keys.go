@@ -46,6 +46,8 @@ type stepKey struct {
 	Inline     map[string]string `json:"inline,omitempty"`
 	Git        *gitKey           `json:"git,omitempty"`
 	Command    commandKey        `json:"command"`
+	// Timeout is set only where running into it would leave a layer rather than fail the bake.
+	Timeout *int64 `json:"timeout,omitempty"`
 }
 
 // gitKey has the URL and ref as well as the commit, since .git records them.
@@ -169,9 +171,14 @@ func (r Recipe) Keys(baseDigest string, inputs Inputs) Keys {
 			}
 		}
 		t := r.StepTemplate(step)
+		var timeout *int64
+		if step.Command.AllowFailure {
+			timeout = step.Command.TimeoutSeconds
+		}
 		previous = hashOf(stepKey{
 			Previous: previous, Git: checkout, Triggers: step.Triggers, WorkingDir: t.WorkingDir,
 			Files: inputs.Steps[i], Inline: step.Files.Inline, Command: keyOf(step.Command, step.Secrets, t),
+			Timeout: timeout,
 		})
 		keys.Steps[i] = previous
 	}

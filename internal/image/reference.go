@@ -33,8 +33,9 @@ type Reference struct {
 }
 
 var (
-	pinned    = regexp.MustCompile(`^(.+)@(sha256:[^/@]*)$`)
-	layoutTag = regexp.MustCompile(`^(.{2,}?):([\w][\w.+-]*(?::[\w][\w.+-]*)?)$`)
+	pinned = regexp.MustCompile(`^(.+)@(sha256:[^/@]*)$`)
+	// PATH:TAG or PATH:NAME:TAG, where NAME may have a registry's host and port.
+	layoutTag = regexp.MustCompile(`^(.+?):((?:\w[\w.+/:-]*:)?\w[\w.+-]*)$`)
 	// These are skopeo's names for the two forms that have other names here.
 	foreignPrefix = regexp.MustCompile(`^(docker://|https?://|oci:[./]|oci-archive:|docker-daemon:)`)
 )
@@ -52,12 +53,14 @@ func ParseReference(text string) (Reference, error) {
 	for _, t := range []transport{fromLayout, fromArchive} {
 		if path, ok := strings.CutPrefix(text, string(t)); ok {
 			return r.inPath(t, path)
+		} else if text+":" == string(t) {
+			return r.inPath(t, "")
 		}
 	}
 	switch {
 	case strings.TrimSpace(text) == "":
 		return r, errors.New(`is empty; write a reference such as "python:3.12-slim"`)
-	case foreignPrefix.MatchString(text) && !strings.Contains(text, "oci://"):
+	case foreignPrefix.MatchString(text+":") && !strings.Contains(text, "oci://"):
 		return r, fmt.Errorf(`%q has a prefix that is not used here; write a registry reference with none, "oci-layout:PATH" or "docker-archive:PATH"`, text)
 	case strings.Contains(text, "://"):
 		r.transport, r.place = fromBucket, text
