@@ -12,6 +12,9 @@ const Mask = "***"
 // maxHeldBreaks bounds what an endless run of line breaks can make a Masker hold.
 const maxHeldBreaks = 64 << 10
 
+// maxShownBytes is how much of a secret's start a prompt Masker may give away.
+const maxShownBytes = 3
+
 // A Masker replaces secrets in a stream, wherever its writes happen to be cut. It holds
 // back only what could be the start of one.
 type Masker struct {
@@ -19,13 +22,21 @@ type Masker struct {
 	out     io.Writer
 	pending []byte
 	joined  []byte
-	// masked is how much of pending a Mask has been written for already.
+	// masked is how much of pending has been dealt with already: by a Mask, or else it was shown.
 	masked int
+	shown  bool
 	found  bool
+	prompt bool
 }
 
 // Masking returns a writer that passes on to w. Close it to pass on the rest.
 func (m *Matcher) Masking(w io.Writer) *Masker { return &Masker{matcher: m, out: w} }
+
+// MaskingPromptly is Masking for a stream that is read before it ends. Many a line ends in a
+// letter that some secret starts with, and would otherwise stay cut short until the next comes.
+func (m *Matcher) MaskingPromptly(w io.Writer) *Masker {
+	return &Masker{matcher: m, out: w, prompt: true}
+}
 
 // MaskBytes masks data that is complete.
 func (m *Matcher) MaskBytes(data []byte) []byte {
@@ -41,7 +52,21 @@ func (m *Masker) Write(data []byte) (int, error) {
 		return m.out.Write(data)
 	}
 	m.pending = append(m.pending, data...)
-	return len(data), m.pass(false)
+	if err := m.pass(false); err != nil || !m.prompt {
+		return len(data), err
+	}
+	return len(data), m.showLineEnd()
+}
+
+// showLineEnd keeps what it shows pending, so that the rest of a secret is still masked.
+func (m *Masker) showLineEnd() error {
+	rest := m.pending[m.masked:]
+	if len(rest) == 0 || !isBreak(rest[len(rest)-1]) || len(withoutBreaks(nil, m.pending)) > maxShownBytes {
+		return nil
+	}
+	m.masked, m.shown = len(m.pending), true
+	_, err := m.out.Write(rest)
+	return err
 }
 
 // Close does not close the underlying writer.
@@ -66,8 +91,10 @@ func (m *Masker) pass(all bool) error {
 		}
 		if secret.start >= cursor {
 			out = append(append(out, m.pending[cursor:secret.start]...), Mask...)
+		} else if m.shown {
+			out = append(out, Mask...)
 		}
-		cursor, m.found = max(cursor, secret.end), true
+		cursor, m.found, m.shown = max(cursor, secret.end), true, false
 	}
 	var err error
 	if len(out) > 0 {
@@ -77,6 +104,7 @@ func (m *Masker) pass(all bool) error {
 		_, err = m.out.Write(m.pending[cursor:cut])
 	}
 	m.masked = max(cursor-cut, 0)
+	m.shown = m.shown && m.masked > 0
 	m.pending = m.pending[:copy(m.pending, m.pending[cut:])]
 	return err
 }

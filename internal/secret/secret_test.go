@@ -60,6 +60,20 @@ func TestOrdinaryOutputIsNotHeldBack(t *testing.T) {
 	Equal(t, "before Close", got.String(), "name? ")
 }
 
+func TestPromptMaskingFinishesLines(t *testing.T) {
+	var got bytes.Buffer
+	masker := secret.NewMatcher([]string{token}).MaskingPromptly(&got)
+	for _, step := range [][2]string{
+		{"start\n", "start\n"}, {"t\n", "t\n"}, {"o\n", "o\n"}, {"k\n", "k\n"}, {"/\n", ""}, {token[4:] + "\n", "***\n"},
+		{"to", ""}, {token[2:] + " to\n", "*** to\n"}, {"go " + token + "\n", "go ***\n"},
+	} {
+		got.Reset()
+		_, err := io.WriteString(masker, step[0])
+		Must(t, err)
+		Equal(t, "after "+step[0], got.String(), step[1])
+	}
+}
+
 func TestGuard(t *testing.T) {
 	guard := func(entries ...Entry) ([]byte, error) {
 		var out bytes.Buffer

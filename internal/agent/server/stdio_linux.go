@@ -137,7 +137,7 @@ const lingerAfterExit = 100 * time.Millisecond
 // already waiting: that holds everything the process itself wrote.
 func pump(source *os.File, into *buffer, secrets *secret.Matcher) {
 	defer source.Close()
-	sink := secrets.Masking(into)
+	sink := secrets.MaskingPromptly(into)
 	finish := func() {
 		_ = sink.Close() // a buffer never fails
 		into.end()

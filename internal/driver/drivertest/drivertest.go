@@ -21,7 +21,7 @@ type Factory func(t *testing.T) driver.Driver
 // Suite runs every test.
 func Suite(t *testing.T, factory Factory) {
 	shared := newHarness(t, factory)
-	for _, group := range []map[string]func(harness){commandTests, processTests, fileTests, confinementTests, lifecycleTests, snapshotTests} {
+	for _, group := range []map[string]func(harness){commandTests, processTests, fileTests, confinementTests, lifecycleTests, snapshotTests, secretTests} {
 		for name, test := range group {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -1,0 +1,93 @@
+package drivertest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+const secretValue = "s3cret-0123456789"
+
+func secretFiles(paths ...string) spec.Secrets {
+	secrets := spec.Secrets{Files: map[string]string{}}
+	for _, path := range paths {
+		secrets.Files[path] = secretValue
+	}
+	return secrets
+}
+
+// withFiles runs a script with a secret at each path, and returns its output unmasked.
+func (h harness) withFiles(box *runner.Box, command spec.Command, paths ...string) (string, error) {
+	outcome, err := box.Run(h.Context(), command, runner.Options{OutputBytes: spec.DefaultOutputBytes, Secrets: secretFiles(paths...)})
+	return outcome.Stdout.Text() + outcome.Stderr.Text(), err
+}
+
+var secretTests = map[string]func(harness){
+	"a secret file lasts as long as its command": func(h harness) {
+		box := h.start("")
+		const look = "cat /etc/group; stat -c '%a %u' /etc/group; ls -A /etc /root /"
+		before := h.sh(box, look)
+		output, err := h.withFiles(box, spec.Command{Run: "cat /etc/group /opt/a/b; stat -Lc ' %a %u' /opt/a/b", User: "app"}, "/etc/group", "/opt/a/b")
+		Must(h, err)
+		Equal(h, "while it runs", output, secretValue+secretValue+" 400 1000\n")
+		Equal(h, "afterwards", h.sh(box, look), before)
+
+		_, err = h.withFiles(box, spec.Command{Run: "true"}, "/opt/a/b", "/etc")
+		Fails(h, err, "secret file /etc", "is a directory")
+		Equal(h, "after a refusal", h.sh(box, look), before)
+	},
+	"a secret file is never captured": func(h harness) {
+		box := h.start("")
+		process, err := box.StartBackground(h.Context(), spec.Command{Run: "sleep 9999"}, runner.Background{Secrets: secretFiles("/opt/a/key")})
+		Must(h, err)
+		var layer strings.Builder
+		Must(h, h.main(box).Changes(h.Context(), &layer))
+		Equal(h, "in the layer while it runs", strings.Contains(layer.String(), secretValue), false)
+		Must(h, box.EndProcess(h.Context(), "", process.ID))
+		Equal(h, "changes", fmt.Sprint(h.changes(box)), "[workspace/]")
+	},
+	"a secret file under a read-only root": func(h harness) {
+		box := h.start("user: nobody\nread_only_root: true")
+		output, err := h.withFiles(box, spec.Command{Run: "cat /run/secrets/a /tmp/b c"}, "/run/secrets/a", "/tmp/b", "/workspace/c")
+		Must(h, err)
+		Equal(h, "content", output, strings.Repeat(secretValue, 3))
+		for _, path := range []string{"/etc/new", "/etc/group", "/opt/a/b"} {
+			_, err = h.withFiles(box, spec.Command{Run: "true"}, path)
+			Fails(h, err, "the root is read-only; put it under /run/secrets")
+		}
+	},
+	"commands share a secret file until the last ends": func(h harness) {
+		box := h.start("")
+		_, err := box.StartBackground(h.Context(), spec.Command{Run: "sleep 9999"}, runner.Background{Secrets: secretFiles("/key")})
+		Must(h, err)
+		_, err = h.withFiles(box, spec.Command{Run: "true"}, "/key")
+		Must(h, err)
+		Equal(h, "content", h.sh(box, "cat /key"), secretValue)
+		Contains(h, h.run(box, spec.Command{Run: "cat /key", User: "app"}).Stderr.Text(), "Permission denied")
+		_, err = h.withFiles(box, spec.Command{Run: "true", User: "app"}, "/key")
+		Fails(h, err, "choose another path")
+	},
+	"a background process's output is masked for every reader": func(h harness) {
+		box := h.start("")
+		// The last line ends as the secret begins, and must not wait for more.
+		const script = `echo "a $KEY b" >&2; printf s3cr; sleep 0.2; echo et-0123456789; echo "$KEY" | fold -w 5; echo 2 workers; read -r _; printf s3c`
+		process, err := box.StartBackground(h.Context(), spec.Command{Run: script}, runner.Background{Secrets: spec.Secrets{Env: spec.Env{"KEY": secretValue}}})
+		Must(h, err)
+		container := h.main(box)
+		tails := func() string {
+			stdout, stderr, err := runner.Tails(h.Context(), container, process, 1000)
+			Must(h, err)
+			return string(stderr) + string(stdout)
+		}
+		const want = "a *** b\n***\n***\n2 workers\n"
+		Eventually(h, "all that it printed shows", func() bool { return tails() == want })
+		Must(h, container.Input(h.Context(), agent.Input{ID: process.ID}, strings.NewReader("\n")))
+		process, err = container.Wait(h.Context(), process.ID)
+		Must(h, err)
+		Equal(h, "at the end", tails(), want+"s3c")
+	},
+}
