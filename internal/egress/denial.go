@@ -36,13 +36,17 @@ type Denial struct {
 }
 
 func newDenial(host string, port uint16, reason Reason) Denial {
-	host = strings.Map(func(r rune) rune {
+	return Denial{Host: AsHost(host[:min(len(host), maxNameBytes)]), Port: port, Reason: reason}
+}
+
+// AsHost spells text as it would appear in a Denial's Host.
+func AsHost(text string) string {
+	return strings.Map(func(r rune) rune {
 		if notInLabel(r) && r != '.' && r != ':' {
 			return '?'
 		}
 		return r
-	}, host[:min(len(host), maxNameBytes)])
-	return Denial{Host: host, Port: port, Reason: reason}
+	}, lowerASCII(text))
 }
 
 // Error says what was denied and why.

@@ -11,7 +11,7 @@ import (
 // withoutSecrets masks a secret that was looked up as part of a name.
 func withoutSecrets(denials []egress.Denial, mask *secret.Matcher) []egress.Denial {
 	for i := range denials {
-		denials[i].Host = mask.MaskName(denials[i].Host)
+		denials[i].Host = mask.MaskName(denials[i].Host, egress.AsHost)
 	}
 	return denials
 }

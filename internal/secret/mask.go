@@ -3,7 +3,6 @@ package secret
 import (
 	"bytes"
 	"io"
-	"strings"
 )
 
 // Mask stands where a secret was.
@@ -142,14 +141,14 @@ func (m *Masker) spans() []span {
 	return found
 }
 
-// MaskName masks a host name, in which letter case has been lost.
-func (m *Matcher) MaskName(name string) string {
+// MaskName masks a host name, which fold has made of what the sandbox asked for.
+func (m *Matcher) MaskName(name string, fold func(string) string) string {
 	if m == nil {
 		return name
 	}
 	var folded Matcher
 	for _, pattern := range m.patterns {
-		folded.patterns = append(folded.patterns, bytes.ToLower(pattern))
+		folded.patterns = append(folded.patterns, []byte(fold(string(pattern))))
 	}
-	return string(folded.MaskBytes([]byte(strings.ToLower(name))))
+	return string(folded.MaskBytes([]byte(name)))
 }
