@@ -143,7 +143,9 @@ func (b Baker) runChecks(ctx context.Context, recipe Recipe, snapshot string) ([
 		}
 		var outcome runner.Outcome
 		err = launcher.Throwaway(ctx, runner.Request{Template: recipe.CheckTemplate(snapshot), Purpose: driver.ForBake}, func(box *runner.Box) (err error) {
-			outcome, err = box.Run(ctx, check.Command, b.commandOptions(recipe, check.Secrets))
+			options := b.commandOptions(recipe, check.Secrets)
+			options.IsCheck = true
+			outcome, err = box.Run(ctx, check.Command, options)
 			return cmp.Or(err, outcome.Err(subject))
 		})
 		if err != nil {

@@ -103,6 +103,26 @@ func (d Denial) Fix() string {
 	return d.Host + " can never be allowed"
 }
 
+// Fixes returns the lines that would allow all that can be, with one line for each argument.
+func Fixes(denials []Denial) []string {
+	var single, lines []string
+	for _, denial := range denials {
+		if denial.Fixable() {
+			single = append(single, denial.Fix())
+		}
+	}
+	slices.Sort(single)
+	for _, line := range slices.Compact(single) {
+		argument, items, _ := strings.Cut(line, "[")
+		if last := len(lines) - 1; last >= 0 && strings.HasPrefix(lines[last], argument) {
+			lines[last] = strings.TrimSuffix(lines[last], "]") + ", " + items
+		} else {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
 const maxDenials = 256
 
 // A denialLog keeps the latest distinct denials. A repeat moves to the end,

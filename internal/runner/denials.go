@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -31,16 +32,24 @@ func (o Outcome) Denied() string {
 	if len(o.denials) == 0 {
 		return ""
 	}
+	shown := o.denials[:min(len(o.denials), most)]
+	if o.isCheck {
+		return "\n\nChecks have no network, and this one looked up " + strings.Join(hostsOf(shown), ", ") + ". Move what needs a network into a step."
+	}
 	text := "\n\nThe network policy denied:"
 	if !o.hasPolicy {
 		text = "\n\nThe sandbox has no network, and was denied:"
 	}
-	var fixes []string
-	for _, denial := range o.denials[:min(len(o.denials), most)] {
-		text += "\n  " + denial.Error()
-		if !slices.Contains(fixes, denial.Fix()) {
-			fixes = append(fixes, denial.Fix())
+	for _, denial := range shown {
+		if text += "\n  " + denial.Error(); denial.Reason == egress.Unverifiable {
+			text += "; " + denial.Fix()
 		}
 	}
-	return text + "\n\nIf that is needed, add to its network_policy:\n  " + strings.Join(fixes, "\n  ")
+	if len(o.denials) > most {
+		text += fmt.Sprintf("\n  and %d more", len(o.denials)-most)
+	}
+	if fixes := egress.Fixes(shown); len(fixes) > 0 {
+		text += "\n\nIf that is needed, add to its network_policy:\n  " + strings.Join(fixes, "\n  ")
+	}
+	return text
 }

@@ -22,6 +22,7 @@ type Outcome struct {
 	stdout, stderr []byte
 	denials        []egress.Denial
 	hasPolicy      bool
+	isCheck        bool
 }
 
 // A Failure is a command that ran and did not succeed, as opposed to one that could not be run.

@@ -44,6 +44,8 @@ type Options struct {
 	// output before that is kept, counted, hashed or passed on.
 	Secrets spec.Secrets
 	Mask    *secret.Matcher
+	// IsCheck says that no policy could give the command a network.
+	IsCheck bool
 }
 
 // In finds a container. An empty name means the main one.
@@ -71,7 +73,7 @@ func (b *Box) Run(ctx context.Context, command spec.Command, options Options) (O
 	if process.script != "" {
 		_ = container.Remove(ctx, process.script) // it is in /tmp, which nothing keeps
 	}
-	outcome.hasPolicy = b.Template.NetworkPolicy != nil
+	outcome.hasPolicy, outcome.isCheck = b.Template.NetworkPolicy != nil, options.IsCheck
 	outcome.allowFailure, outcome.limits = command.AllowFailure, b.Template.Limits
 	if sidecar, ok := b.Template.Sidecars[options.Container]; ok {
 		outcome.limits = sidecar.Limits
