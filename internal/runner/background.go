@@ -32,10 +32,12 @@ func (b *Box) StartBackground(ctx context.Context, command spec.Command, options
 	}
 	process.Background, process.Stdin = true, cmp.Or(process.Stdin, agent.StdinOpen)
 	process.Mask = options.Secrets.Values()
+	mask := secret.NewOutputMatcher(process.Mask)
+	withDenials := b.watchDenials(ctx, container, mask)
 	state, err = container.Start(ctx, process.ProcessSpec, strings.NewReader(command.Stdin))
 	if err == nil {
 		probe := agent.ProcessSpec{Argv: spec.Command{Run: options.Ready}.Invocation(nil).Argv, Env: process.Env, Dir: process.Dir, User: process.User}
-		err = b.await(ctx, container, probe, secret.NewOutputMatcher(process.Mask), func(ctx context.Context) (err error) {
+		err = b.await(ctx, container, probe, mask, func(ctx context.Context) (err error) {
 			// One that exits with 0 may have left a daemon, which can still become ready.
 			if state, _, err = FindProcess(ctx, container, process.ID); err != nil || state.Running || state.ExitCode == 0 || command.AllowFailure {
 				return err
@@ -48,7 +50,7 @@ func (b *Box) StartBackground(ctx context.Context, command spec.Command, options
 		defer cancel()
 		_ = b.EndProcess(cleanup, options.Container, process.ID) // the first error says more
 	}
-	return state, b.Explain(ctx, err)
+	return state, b.Explain(ctx, withDenials(err))
 }
 
 // EndProcess ends a process and all that it started, and forgets it. One that is gone is no error.

@@ -1,10 +1,13 @@
 package runner
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 )
@@ -52,4 +55,16 @@ func (o Outcome) Denied() string {
 		text += "\n\nIf that is needed, add to its network_policy:\n  " + strings.Join(fixes, "\n  ")
 	}
 	return text
+}
+
+// watchDenials returns a function that adds to a *Failure all that has been denied since the call.
+func (b *Box) watchDenials(ctx context.Context, container driver.Container, mask *secret.Matcher) func(error) error {
+	report, observeErr := container.Observe(ctx)
+	return func(err error) error {
+		if failure, ok := errors.AsType[*Failure](err); ok && observeErr == nil {
+			incidents, _ := report(ctx) // the failure stands without them
+			failure.message += Outcome{denials: withoutSecrets(incidents.Denials, mask), hasPolicy: b.Template.NetworkPolicy != nil}.Denied()
+		}
+		return err
+	}
 }

@@ -28,7 +28,8 @@ func (b *Box) WaitReady(ctx context.Context) error {
 		return err
 	}
 	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
-	return b.Explain(ctx, b.await(ctx, container, probe, nil, b.checkCommands))
+	withDenials := b.watchDenials(ctx, container, nil)
+	return b.Explain(ctx, withDenials(b.await(ctx, container, probe, nil, b.checkCommands)))
 }
 
 func (b *Box) checkCommands(ctx context.Context) error {
@@ -114,13 +115,12 @@ func (b *Box) await(ctx context.Context, container driver.Container, probe agent
 		if err != nil || outcome.Success() {
 			return err
 		}
-		outcome.hasPolicy = b.Template.NetworkPolicy != nil
 		if err := alive(ctx); err != nil {
 			return err
 		}
 		if time.Now().After(deadline) {
 			return &Failure{fmt.Sprintf("ready did not pass within %s; fix it, or raise startup_timeout_seconds in the template. Its last attempt ended with exit code %d.%s",
-				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr)+outcome.Denied())}
+				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr))}
 		}
 		select {
 		case <-ctx.Done():
