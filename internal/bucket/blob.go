@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -153,6 +154,10 @@ func (b *Bucket) PutBytes(ctx context.Context, data []byte) (Blob, error) {
 }
 
 func withStagedFile(parent string, use func(*os.File) error) error {
+	// It is empty between writes, so copies of a bucket tend to lose it.
+	if err := os.Mkdir(parent, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
 	dir, err := scratch.New(parent)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ func (d *localDriver) Create(ctx context.Context, config driver.Config) (driver.
 	// What cannot be swept up now does not stand in the way of a new sandbox.
 	d.sweepOnce.Do(func() { _ = d.Sweep(ctx) })
 
-	cache := newLayerCache(d.cacheDir(), m.helper)
+	cache := newLayerCache(d.layersDir(), m.helper)
 	layers := make([][]string, len(config.Containers))
 	for i, container := range config.Containers {
 		if layers[i], err = cache.unpack(ctx, container.Image.Layers); err != nil {

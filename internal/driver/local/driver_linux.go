@@ -45,6 +45,7 @@ func New(options Options) (driver.Driver, error) {
 }
 
 func (d *localDriver) cacheDir() string     { return filepath.Join(d.options.DataDir, "cache") }
+func (d *localDriver) layersDir() string    { return filepath.Join(d.cacheDir(), "layers") }
 func (d *localDriver) sandboxesDir() string { return filepath.Join(d.options.DataDir, "sandboxes") }
 
 // A machine is what this host offers.
@@ -164,7 +165,10 @@ func (d *localDriver) Delete(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return d.deleteDir(ctx, dir)
+	if err := d.deleteDir(ctx, dir); err != nil {
+		return err
+	}
+	return d.unpin(ctx)
 }
 
 const pollInterval = 5 * time.Millisecond
@@ -216,12 +220,13 @@ func (d *localDriver) cutLifeline(dir string) {
 }
 
 func (d *localDriver) Sweep(ctx context.Context) error {
-	return scratch.Sweep(d.sandboxesDir(), func(dir *scratch.Dir) error {
+	err := scratch.Sweep(d.sandboxesDir(), func(dir *scratch.Dir) error {
 		if isWanted(dir.Path) {
 			return nil
 		}
 		return d.remove(ctx, dir)
 	})
+	return errors.Join(err, d.unpin(ctx))
 }
 
 // isWanted reports whether a sandbox that has no supervisor may still be in someone's state.
@@ -256,7 +261,7 @@ func (d *localDriver) ClearCache(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = os.Rename(filepath.Join(d.cacheDir(), "layers"), filepath.Join(trash.Path, "layers")); errors.Is(err, fs.ErrNotExist) {
+	if err = os.Rename(d.layersDir(), filepath.Join(trash.Path, "layers")); errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return errors.Join(err, helper.remove(ctx, trash))

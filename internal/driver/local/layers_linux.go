@@ -37,10 +37,10 @@ type layerCache struct {
 	helper *helper
 }
 
-func newLayerCache(cacheDir string, h *helper) layerCache {
+func newLayerCache(layersDir string, h *helper) layerCache {
 	// Owners on disk depend on the ID maps, and whiteouts on the kind of overlay.
 	flavour := shortHash(slices.Concat(h.ids.users, h.ids.groups, []string{strconv.FormatBool(h.rootless)})...)
-	return layerCache{dir: filepath.Join(cacheDir, "layers", flavour), helper: h}
+	return layerCache{dir: filepath.Join(layersDir, flavour), helper: h}
 }
 
 // unpack returns the directory of each layer, lowest first. A layer is named by itself
@@ -72,6 +72,9 @@ func (c layerCache) unpackOne(ctx context.Context, layer image.Layer, dir string
 	defer lock.Close()
 	if isComplete(dir) {
 		return nil
+	}
+	if _, err := os.Stat(dir); err != nil {
+		_ = os.Remove(dir) // a link to a layer in use, from before data_dir was moved
 	}
 	if err := errors.Join(c.helper.empty(ctx, dir), linkLayers(dir, below)); err != nil {
 		return err

@@ -106,28 +106,7 @@ func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
 	}
 	info := driver.Info{ID: s.id, CreatedAt: r.CreatedAt, ExpiresAt: s.plan.ExpiresAt, Metadata: r.Metadata}
 	info.Ended = describeEnding(status.Ending, r.Metadata.Template)
-	if info.Ended == nil && !s.hasLayers() {
-		info.Ended = &driver.Ending{Status: driver.Failed, Reason: "lost its image when the cache directory was deleted"}
-	}
 	return info, nil
-}
-
-// hasLayers compares with the supervisor's start, since a layer that was unpacked
-// again since then is not the one that is mounted.
-func (s *sandbox) hasLayers() bool {
-	for i := range s.plan.Containers {
-		link := filepath.Join(s.dir, host.ContainerDir(i), host.LowerDir, "0")
-		linked, err := os.Lstat(link)
-		if err != nil {
-			continue // an image with no layers
-		}
-		var layer unix.Statx_t
-		err = unix.Statx(unix.AT_FDCWD, link, 0, unix.STATX_BTIME, &layer)
-		if errors.Is(err, fs.ErrNotExist) || time.Unix(layer.Btime.Sec, int64(layer.Btime.Nsec)).After(linked.ModTime()) {
-			return false
-		}
-	}
-	return true
 }
 
 func describeEnding(ending *host.Ending, template spec.Template) *driver.Ending {
@@ -176,7 +155,10 @@ func (s *sandbox) writeRecord(r record) error {
 	return errors.Join(os.WriteFile(keep, nil, 0o600), writeJSON(filepath.Join(s.dir, recordFile), r))
 }
 
-func (s *sandbox) Detach(context.Context) error {
+func (s *sandbox) Detach(ctx context.Context) error {
+	if err := s.driver.pin(ctx, s.dir); err != nil {
+		return err
+	}
 	if err := os.WriteFile(filepath.Join(s.dir, host.DetachedFile), nil, 0o600); err != nil {
 		return s.notFound(err)
 	}
