@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
+	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
@@ -27,6 +28,7 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		diags.Append(req.State.Get(ctx, &prior)...)
 		last = loadSummary(ctx, req.Private)
 	}
+	handedOwnImage := model.Image.Equal(prior.Image) && !prior.BaseImage.IsNull()
 	if !model.Image.IsNull() {
 		tfschema.OverrideArgument(ctx)
 		switch {
@@ -60,6 +62,11 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 	}
 	if decoded.recipeKnown {
 		r.planBake(ctx, diags, &model, prior, decoded.recipe, last)
+	}
+	// Terraform would put the old image back into the plan, and whatever uses it would keep that.
+	if handedOwnImage && model.Image.IsUnknown() {
+		diags.AddAttributeError(path.Root("image"), "Invalid image", "The snapshot must be baked again, but its image argument is its own last version. "+
+			"Take image out of ignore_changes: the base's tag is pinned anyway. To build on that version, use another name.")
 	}
 	model.Secrets = tfschema.NoSecrets()
 	diags.Append(resp.Plan.Set(ctx, model)...)
