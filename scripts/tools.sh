@@ -51,7 +51,7 @@ unpack_debian() {
   [ ! -d "$dir/root" ] || find "$dir/root" -path '*bin/*' -type f -exec ln -sf {} "$TOOLS/bin/" \;
 }
 
-# from_conda PROGRAM PACKAGE=VERSION
+# from_conda PROGRAM PACKAGE=VERSION [PROGRAM_IN_THE_PACKAGE]
 from_conda() {
   local conda
   ! have "$1" || return 0
@@ -60,7 +60,7 @@ from_conda() {
   warn "installing $2"
   rm -rf "$TOOLS/conda/$1"
   "$conda" create -y -q -p "$TOOLS/conda/$1" --override-channels -c conda-forge "$2" >/dev/null
-  ln -sf "$TOOLS/conda/$1/bin/$1" "$TOOLS/bin/"
+  ln -sf "$TOOLS/conda/$1/bin/${3:-$1}" "$TOOLS/bin/$1"
 }
 
 terraform() { from_conda terraform terraform=1.15.5; }
@@ -105,6 +105,7 @@ test)
   from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2
   bucket_servers
   terraform
+  from_conda terraform-latest terraform=1.15.5 terraform # for actions, whatever is on PATH
   tofu
   ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;

@@ -29,7 +29,7 @@ func pluginDir(t testing.TB) string {
 type stack struct {
 	*testing.T
 	dir, dataDir string
-	// cli is "terraform" or "tofu".
+	// cli is "terraform", "terraform-latest" or "tofu".
 	cli string
 	env []string
 	// prefix goes before every command line, to change user or namespace.
@@ -57,7 +57,16 @@ terraform {
 variable "base" { default = %q }
 `, Busybox(s)))
 	next.configure(config)
+	s.Cleanup(next.removeInstances)
 	return &next
+}
+
+// removeInstances keeps a test that has failed from leaving sandboxes running.
+func (s *stack) removeInstances() {
+	if s.Failed() && len(s.sandboxes()) > 0 {
+		ids, _ := s.sandboxctl("ls", "-q").Output()
+		_ = s.sandboxctl(append([]string{"rm", "--discard"}, strings.Fields(string(ids))...)...).Run()
+	}
 }
 
 // asOrdinaryUser makes the stack run as a user with subordinate IDs and no cgroup.
