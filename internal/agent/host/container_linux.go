@@ -3,6 +3,7 @@ package host
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -96,7 +98,7 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-// adopt takes over the agent, which became the supervisor's child when the runtime exited.
+// adopt takes over the agent, which becomes the supervisor's child when the runtime exits.
 func (c *running) adopt(pidFile string) error {
 	written, err := os.ReadFile(pidFile)
 	if err != nil {
@@ -109,10 +111,7 @@ func (c *running) adopt(pidFile string) error {
 	if c.agent, err = os.FindProcess(pid); err != nil {
 		return err
 	}
-	go func() {
-		defer close(c.exited)
-		_, _ = c.agent.Wait()
-	}()
+	go c.reap()
 	if !c.OwnCgroup {
 		return nil
 	}
@@ -120,6 +119,18 @@ func (c *running) adopt(pidFile string) error {
 		return err
 	}
 	return c.group.Verify(c.Limits)
+}
+
+// reap waits for the agent to end. crun returns a moment before its own child, the agent's
+// parent, has exited, and until then waiting fails at once although the agent is alive.
+func (c *running) reap() {
+	defer close(c.exited)
+	for {
+		if _, err := c.agent.Wait(); !errors.Is(err, unix.ECHILD) || c.agent.Signal(unix.Signal(0)) != nil {
+			return
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
 }
 
 func runtimeReason(log string, fallback error) string {
