@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/godbus/dbus/v5"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
 )
@@ -29,7 +29,7 @@ type systemd struct {
 func findSystemd() (*systemd, error) {
 	candidates := []*systemd{{socket: "/run/dbus/system_bus_socket"}, {socket: "/run/systemd/private", direct: true}}
 	if uid := os.Geteuid(); uid != 0 {
-		dir := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", uid))
+		dir := runtimeDir(uid)
 		candidates = []*systemd{{socket: filepath.Join(dir, "bus")}, {socket: filepath.Join(dir, "systemd/private"), direct: true}}
 	}
 	for _, s := range candidates {
@@ -44,6 +44,15 @@ func findSystemd() (*systemd, error) {
 		}
 	}
 	return nil, errors.New("no systemd answers at " + candidates[0].socket)
+}
+
+// runtimeDir believes XDG_RUNTIME_DIR only if it is this user's, since su keeps its caller's.
+func runtimeDir(uid int) string {
+	var stat unix.Stat_t
+	if dir := os.Getenv("XDG_RUNTIME_DIR"); unix.Stat(dir, &stat) == nil && int(stat.Uid) == uid {
+		return dir
+	}
+	return fmt.Sprintf("/run/user/%d", uid)
 }
 
 func (s *systemd) call(ctx context.Context, use func(manager dbus.BusObject) error) error {
