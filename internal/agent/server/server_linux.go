@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -67,6 +68,7 @@ func (s *server) boot(_ context.Context, boot agent.Boot) (none wire.None, err e
 	}
 	if boot.ReserveThreads {
 		reserveThreads()
+		shedThreads()
 	}
 	who, err := lookUpUser(boot.User)
 	if err != nil {
@@ -105,6 +107,24 @@ func reserveThreads() {
 			<-release
 		}()
 		<-locked
+	}
+}
+
+// shedThreads ends the threads that Go started meanwhile on its own, as it does on a slow
+// machine. Each would take one of the workload's processes.
+func shedThreads() {
+	for range agent.Threads {
+		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) <= agent.Threads {
+			return
+		}
+		doomed := make(chan int)
+		go func() {
+			runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+			doomed <- unix.Gettid()
+		}()
+		for thread := <-doomed; unix.Tgkill(os.Getpid(), thread, 0) == nil; {
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 
