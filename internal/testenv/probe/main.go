@@ -37,15 +37,20 @@ func main() {
 	}
 }
 
-// spin returns the percentage of a core that it got.
+// spin returns the percentage of a core that it got. It leaves out the cost of starting
+// the program, which is large on a slow machine.
 func spin(length time.Duration) int64 {
-	began := time.Now()
+	began, before := time.Now(), cpuTime()
 	for time.Since(began) < length {
 		continue
 	}
+	return 100 * (cpuTime() - before) / time.Since(began).Nanoseconds()
+}
+
+func cpuTime() int64 {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	return 100 * (usage.Utime.Nano() + usage.Stime.Nano()) / time.Since(began).Nanoseconds()
+	return usage.Utime.Nano() + usage.Stime.Nano()
 }
 
 func must[T any](value T, err error) T {
