@@ -10,7 +10,7 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
 
-.PHONY: build agent install demo test lint cross fmt clean
+.PHONY: build agent install demo test test-vm lint cross fmt clean
 
 build: agent
 	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$(NAME) .
@@ -38,6 +38,11 @@ demo:
 test:
 	@scripts/tools.sh test
 	@scripts/test.sh
+
+# Not part of CI: without KVM it takes many minutes.
+test-vm:
+	@scripts/tools.sh vm
+	@scripts/test-vm.sh
 
 lint: cross
 	@scripts/tools.sh lint

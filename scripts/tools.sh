@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what `make demo`, `make test` or `make lint` lacks. Debian's packages go on the
-# system where root or sudo allows, and everything else goes under .tools.
+# Installs what `make demo`, `make test`, `make test-vm` or `make lint` lacks. Debian's packages
+# go on the system where root or sudo allows, and everything else goes under .tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TOOLS=$PWD/.tools
@@ -92,9 +92,14 @@ test)
   terraform
   tofu
   ;;
+vm)
+  debian_base
+  from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
+  [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
+  ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
-  echo "usage: $0 demo|test|lint" >&2
+  echo "usage: $0 demo|test|vm|lint" >&2
   exit 2
   ;;
 esac

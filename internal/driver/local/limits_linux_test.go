@@ -1,0 +1,36 @@
+package local_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// The conformance suite accepts a driver that refuses limits, so it cannot tell a host
+// that has none from a driver that fails to find them. Whoever set the host up can:
+// SANDBOX_TEST_LIMITS is "all", or words that the refusal must have.
+func TestLimitsAreAsExpected(t *testing.T) {
+	expected := os.Getenv("SANDBOX_TEST_LIMITS")
+	if expected == "" {
+		t.Skip("SANDBOX_TEST_LIMITS does not say what this host offers")
+	}
+	capabilities, err := newDriver(t).Capabilities(t.Context())
+	Must(t, err)
+	t.Log(capabilities.Notes)
+	if expected == "all" {
+		for _, feature := range driver.Features {
+			if !capabilities.Has(feature) {
+				t.Errorf("%s is lacking: %s", feature, capabilities.Lacks[feature].Why)
+			}
+		}
+		return
+	}
+	template, err := spec.ParseTemplate("image: unused\ncpu: 1\nmemory: 64Mi\nmax_processes: 10")
+	Must(t, err)
+	_, err = capabilities.Check(template)
+	Fails(t, err, "cannot enforce cpu and memory and max_processes", expected, "allow_unenforced_limits")
+	t.Log(err)
+}
