@@ -93,6 +93,8 @@ func (s *server) settings() (*agent.Boot, error) {
 // reserveThreads starts threads while it still can: Go dies when it cannot start
 // one, and never ends an idle one.
 func reserveThreads() {
+	var holders sync.WaitGroup
+	defer holders.Wait() // until they are idle, Go may start yet more
 	release := make(chan struct{})
 	defer close(release)
 	for range agent.Threads {
@@ -100,12 +102,12 @@ func reserveThreads() {
 			return
 		}
 		locked := make(chan struct{})
-		go func() {
+		holders.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			close(locked)
 			<-release
-		}()
+		})
 		<-locked
 	}
 }
