@@ -54,7 +54,9 @@ var confinementTests = map[string]func(harness){
 		}
 		outcome := h.run(box, spec.Command{Run: "i=0; while :; do sleep 9999 & i=$((i+1)); echo $i; done"})
 		Fails(h, outcome.Err("it"), "limit of 10 processes")
-		Equal(h, "children", len(strings.Fields(outcome.Stdout.Text())), 9)
+		// The shell is the tenth. A busy agent may take a thread or two beyond its reserve.
+		children := len(strings.Fields(outcome.Stdout.Text()))
+		Equal(h, strconv.Itoa(children)+" children, from 7 to 9", children >= 7 && children <= 9, true)
 		box = h.start("max_processes: 30")
 		bomb := h.run(box, spec.Command{Run: "set +e; f() { while :; do (f &) ; done; }; (f) 2>&- & exec sleep 9999", TimeoutSeconds: new(int64(3))})
 		Equal(h, "a fork bomb", bomb.TimedOut, true)

@@ -51,7 +51,7 @@ var fileTests = map[string]func(harness){
 		h.sh(box, "echo old > file")
 		half := bytes.NewReader(Tar(h, File("workspace/file", string(make([]byte, 2<<20))))[:1<<20])
 		Fails(h, h.main(box).Write(h.Context(), agent.Write{}, io.MultiReader(half, iotest.ErrReader(errors.New("cut")))), "cut")
-		Eventually(h, "the part is gone", func() bool { return h.sh(box, "ls -A; cat file") == "file\nold\n" })
+		Eventually(h, "the part is gone", func() bool { return h.sh(box, "echo .[a-z]* *; cat file") == ".[a-z]* file\nold\n" })
 	},
 	"only regular files are read": func(h harness) {
 		box := h.start("")

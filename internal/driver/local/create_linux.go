@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
@@ -66,6 +67,9 @@ func (d *localDriver) start(ctx context.Context, m *machine, dir string, config 
 		boot := container.Boot
 		boot.ReserveThreads = s.plan.Containers[i].Limits.Pids > 0
 		if err := s.container(i).Boot(ctx, boot); err != nil {
+			if status, _ := s.ask(ctx, host.MethodStatus, host.Query{}); status.Ending != nil && errors.Is(err, wire.ErrBroken) {
+				err = describeEnding(status.Ending, config.Metadata.Template)
+			}
 			return nil, fmt.Errorf("starting container %q: %w", container.Name, err)
 		}
 	}
