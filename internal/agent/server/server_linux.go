@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,6 +70,7 @@ func (s *server) boot(_ context.Context, boot agent.Boot) (none wire.None, err e
 	}
 	if boot.ReserveThreads {
 		reserveThreads()
+		shedThreads()
 	}
 	who, err := lookUpUser(boot.User)
 	if err != nil {
@@ -93,6 +95,8 @@ func (s *server) settings() (*agent.Boot, error) {
 // reserveThreads starts threads while it still can: Go dies when it cannot start
 // one, and never ends an idle one.
 func reserveThreads() {
+	var holders sync.WaitGroup
+	defer holders.Wait() // until they are idle, Go may start yet more
 	release := make(chan struct{})
 	defer close(release)
 	for range agent.Threads {
@@ -100,13 +104,31 @@ func reserveThreads() {
 			return
 		}
 		locked := make(chan struct{})
-		go func() {
+		holders.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			close(locked)
 			<-release
-		}()
+		})
 		<-locked
+	}
+}
+
+// shedThreads ends the threads that Go started meanwhile on its own, as it does on a slow
+// machine. Each would take one of the workload's processes.
+func shedThreads() {
+	for range agent.Threads {
+		if tasks, _ := os.ReadDir("/proc/self/task"); len(tasks) <= agent.Threads {
+			return
+		}
+		doomed := make(chan int)
+		go func() {
+			runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+			doomed <- unix.Gettid()
+		}()
+		for thread := <-doomed; unix.Tgkill(os.Getpid(), thread, 0) == nil; {
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 
