@@ -102,7 +102,7 @@ demo)
 test)
   runtime
   debian_base
-  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2
+  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2 runsc:runsc
   bucket_servers
   terraform
   from_conda terraform-latest terraform=1.15.5 terraform # for actions, whatever is on PATH

@@ -1,0 +1,51 @@
+// Command fetch is an HTTP and TLS client for a test's sandbox. It prints one line: the
+// body, or else the status or the kind of failure.
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"syscall"
+)
+
+func main() {
+	if len(os.Args) < 2 {
+		log.Fatal("usage: fetch URL [HOST:PORT to connect to instead]")
+	}
+	line, ok := fetch(os.Args[1], os.Args[2:])
+	fmt.Println(line)
+	if !ok {
+		os.Exit(1)
+	}
+}
+
+func fetch(url string, instead []string) (line string, ok bool) {
+	client := http.Client{Transport: &http.Transport{
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the body says which server it was
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, append(instead, address)[0])
+		},
+	}}
+	response, err := client.Get(url)
+	if lookup, failed := errors.AsType[*net.DNSError](err); failed {
+		return lookup.Err, false
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		return "refused", false
+	} else if err != nil {
+		return "cut", false
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return strconv.Itoa(response.StatusCode), false
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err == nil
+}

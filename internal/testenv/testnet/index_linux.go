@@ -1,0 +1,61 @@
+package testnet
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"testing/fstest"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// ServeIndex makes index.test a private index: /simple has the Python package acme 1.2.3, and
+// the flat apt repository /apt has the program acme-tool. admit judges each request's password.
+func (n *Net) ServeIndex(admit func(password string) bool) {
+	const wheel = "acme-1.2.3-py3-none-any.whl"
+	const control = "Package: acme-tool\nVersion: 1\nArchitecture: all\nMaintainer: Test <test@example.com>\nDescription: a test\n"
+	deb := ar(File("debian-binary", "2.0\n"), File("control.tar", string(Tar(n.t, File("./control", control)))),
+		File("data.tar", string(Tar(n.t, File("./usr/bin/acme-tool", "#!/bin/sh\necho tool from apt\n")))))
+	files := http.FileServerFS(fstest.MapFS{
+		"simple/acme/index.html": {Data: fmt.Appendf(nil, `<!DOCTYPE html><a href="%s">%[1]s</a>`, wheel)},
+		"simple/acme/" + wheel: {Data: n.zip(
+			File("acme.py", "__version__ = '1.2.3'\n"),
+			File("acme-1.2.3.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1.2.3\n"),
+			File("acme-1.2.3.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+			File("acme-1.2.3.dist-info/RECORD", ""),
+		)},
+		"apt/Packages": {Data: fmt.Appendf(nil, "%sFilename: tool.deb\nSize: %d\nSHA256: %x\n", control, len(deb), sha256.Sum256(deb))},
+		"apt/tool.deb": {Data: deb},
+	})
+	n.Mux.HandleFunc("index.test/", func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); !admit(password) {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		files.ServeHTTP(w, r)
+	})
+}
+
+func (n *Net) zip(entries ...Entry) []byte {
+	var packed bytes.Buffer
+	archive := zip.NewWriter(&packed)
+	for _, entry := range entries {
+		w, err := archive.Create(entry.Name)
+		Must(n.t, err)
+		_, err = fmt.Fprint(w, entry.Content)
+		Must(n.t, err)
+	}
+	Must(n.t, archive.Close())
+	return packed.Bytes()
+}
+
+// ar does no padding, so each entry must have an even size.
+func ar(entries ...Entry) []byte {
+	packed := []byte("!<arch>\n")
+	for _, entry := range entries {
+		packed = fmt.Appendf(packed, "%-16s%-12d%-6d%-6d%-8d%-10d`\n%s", entry.Name, 0, 0, 0, 644, len(entry.Content), entry.Content)
+	}
+	return packed
+}

@@ -1,0 +1,138 @@
+package testnet
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// The addresses look public because policies treat reserved ones differently.
+const (
+	range4, range6 = "11.22.33.0/24", "2a11:22:33::/64"
+	hostResolver   = "11.22.33.53"
+	// OtherResolver knows corp.test, and no other name.
+	OtherResolver = "11.22.33.54"
+	// Proxy takes CONNECT from ProxyUser. It also knows beyond.test, which no resolver does.
+	Proxy, ProxyUser = "11.22.33.80:3128", "user:proxy-password"
+)
+
+// hosts is what the host's resolver knows. Every address serves HTTP on 80 and 8080, and TLS on 443.
+var hosts = map[string]string{
+	"allowed.test": "11.22.33.1", "neighbour.test": "11.22.33.1", "other.test": "11.22.33.2",
+	"wild.test": "11.22.33.3", "a.wild.test": "11.22.33.3", "a.b.wild.test": "11.22.33.3",
+	"index.test": "11.22.33.4", "six.test": "2a11:22:33::6",
+}
+
+// A Net lasts until its test ends.
+type Net struct {
+	// Prefix starts a command line that runs the rest inside, as root and with no proxy settings.
+	Prefix []string
+	// Certificate is the PEM text that makes the TLS server trusted.
+	Certificate string
+	// Mux takes further handlers. Any other request gets "HOST at ADDRESS".
+	Mux *http.ServeMux
+
+	t         testing.TB
+	namespace *os.File
+	mu        sync.Mutex
+	seen      map[Event][]string
+}
+
+// An Event is a kind of thing that the servers note.
+type Event int
+
+// The events.
+const (
+	// Lookup notes the name that a resolver was asked about.
+	Lookup Event = iota
+	// Request notes an HTTP request's Host.
+	Request
+	// Tunnel notes the target of a CONNECT.
+	Tunnel
+)
+
+// Start needs root.
+func Start(t testing.TB) *Net {
+	t.Helper()
+	NeedRoot(t, "to make a network namespace")
+	n := &Net{t: t, Mux: http.NewServeMux(), seen: map[Event][]string{}}
+	Need(t, onSpareThread(func() (err error) {
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			n.namespace, err = os.Open("/proc/thread-self/ns/net")
+		}
+		return err
+	}))
+	n.closeAtEnd(n.namespace)
+
+	resolvConf := filepath.Join(OpenDir(t), "resolv.conf")
+	WriteFile(t, resolvConf, "nameserver "+hostResolver+"\n")
+	n.Prefix = []string{
+		Program(t, "nsenter"), fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), n.namespace.Fd()), Program(t, "unshare"), "--mount", "sh", "-c",
+		`unset HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy; mount --bind "$0" /etc/resolv.conf && exec "$@"`, resolvConf,
+	}
+	// Local routes, not addresses: a policy would take those for the host's own.
+	const setUp = `$0 link set lo up; $0 route add local $1 dev lo; $0 route add local $2 dev lo`
+	Run(t, n.Prefix[0], slices.Concat(n.Prefix[1:], []string{"sh", "-ec", setUp, Program(t, "ip"), range4, range6})...)
+
+	n.serveDNS(hostResolver, hosts)
+	n.serveDNS(OtherResolver, map[string]string{"corp.test": "11.22.33.5"})
+	n.serveWeb()
+	n.serveProxy()
+	return n
+}
+
+// Image is the reference to BusyBox with the fetch program.
+func Image(t testing.TB) string {
+	t.Helper()
+	return "oci-layout:" + Shared(t, "fetch-image", func(dir string) {
+		program, err := os.ReadFile(LinuxProgram(t, "./internal/testenv/testnet/fetch"))
+		Must(t, err)
+		Layout(t, dir, Append(t, BusyboxImage(t), File("bin/fetch", string(program))))
+	}) + ":latest"
+}
+
+// Seen lists the distinct subjects of an event so far, sorted and joined by spaces.
+func (n *Net) Seen(event Event) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(n.seen[event]))), " ")
+}
+
+func (n *Net) note(event Event, subject string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.seen[event] = append(n.seen[event], subject)
+}
+
+func (n *Net) closeAtEnd(closer io.Closer) { n.t.Cleanup(func() { _ = closer.Close() }) }
+
+// inside opens a socket in the namespace, where it stays whichever thread uses it.
+func inside[T any](n *Net, open func(network, address string) (T, error), network, address string) (socket T, err error) {
+	err = onSpareThread(func() (err error) {
+		if err = unix.Setns(int(n.namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			socket, err = open(network, address)
+		}
+		return err
+	})
+	return socket, err
+}
+
+func onSpareThread(work func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		done <- work()
+	}()
+	return <-done
+}
