@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"slices"
 
 	"github.com/hashicorp/terraform-plugin-framework/providerserver"
 	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
@@ -32,6 +33,16 @@ func (s server) PlanResourceChange(ctx context.Context, req *tfprotov6.PlanResou
 	resp, err := s.frameworkServer.PlanResourceChange(ctx, req)
 	if resp != nil {
 		resp.UnsafeToUseLegacyTypeSystem = *overridden //nolint:staticcheck // see above
+	}
+	return resp, err
+}
+
+// ValidateActionConfig lets an action take secrets. The framework refuses every write-only
+// argument of one as too new for the client, although any Terraform that has actions has those too.
+func (s server) ValidateActionConfig(ctx context.Context, req *tfprotov6.ValidateActionConfigRequest) (*tfprotov6.ValidateActionConfigResponse, error) {
+	resp, err := s.frameworkServer.ValidateActionConfig(ctx, req)
+	if resp != nil {
+		resp.Diagnostics = slices.DeleteFunc(resp.Diagnostics, func(d *tfprotov6.Diagnostic) bool { return d.Summary == "WriteOnly Attribute Not Allowed" })
 	}
 	return resp, err
 }
