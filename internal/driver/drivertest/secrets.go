@@ -49,6 +49,14 @@ var secretTests = map[string]func(harness){
 		Equal(h, "in the layer while it runs", strings.Contains(layer.String(), secretValue), false)
 		Must(h, box.EndProcess(h.Context(), "", process.ID))
 		Equal(h, "changes", fmt.Sprint(h.changes(box)), "[workspace/]")
+
+		_, err = h.withFiles(box, spec.Command{Run: "true"}, "/etc/group")
+		Must(h, err)
+		layer.Reset()
+		Must(h, h.main(box).Changes(h.Context(), &layer))
+		for _, trace := range []string{secretValue, ".secrets", ".displaced", ".wh."} {
+			Equal(h, "after covering a file, the layer has "+trace, strings.Contains(layer.String(), trace), false)
+		}
 	},
 	"a secret file under a read-only root": func(h harness) {
 		box := h.start("user: nobody\nread_only_root: true")
