@@ -155,6 +155,8 @@ type Info struct {
 	// Ended is nil while the sandbox runs.
 	Ended    *Ending
 	Metadata Metadata
+	// Denials are those since the start, where the driver knows them.
+	Denials []egress.Denial
 }
 
 // An Ending says why a sandbox no longer runs.

@@ -5,13 +5,9 @@ package e2e_test
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
@@ -204,20 +200,20 @@ func TestTrafficStopsWhenTheGatewayDies(t *testing.T) {
 		defer s.destroy()
 		Eventually(s, "the download has begun", func() bool { return open.Load() == 1 })
 
-		// The gateway is in the supervisor, the one process that works in this sandbox's directory.
-		name := s.output("id")[strings.LastIndexByte(s.output("id"), '-')+1:]
-		for _, trace := range Traces(name) {
-			if cwd, _ := os.Readlink(trace + "/cwd"); cwd == filepath.Join(s.dataDir, "sandboxes", name) {
-				pid, err := strconv.Atoi(filepath.Base(trace))
-				Must(s, err)
-				Must(s, syscall.Kill(pid, syscall.SIGKILL))
-			}
-		}
-		Eventually(s, "the download has ended, and nothing is left to begin another", func() bool {
-			return open.Load() == 0 && !slices.ContainsFunc(Traces(name), func(trace string) bool { return strings.HasPrefix(trace, "/proc/") })
-		})
+		s.killSupervisor(s.output("id")) // the gateway is in it, and no process of the sandbox outlives it
+		Eventually(s, "the download has ended", func() bool { return open.Load() == 0 })
 		s.planChanges("sandbox_instance.box")
 	})
+}
+
+func TestAnInstanceThatIsDeniedAsItStarts(t *testing.T) {
+	s := newStack(t, `
+resource "sandbox_instance" "box" {
+  template = yamlencode({ image = local.image, command = ["fetch", "http://allowed.test"], ready = "false" })
+}`)
+	s.inTestNet()
+	s.applyFails("the template's command exited with code 1", "The sandbox has no network", `allowed_domains = ["allowed.test"]`)
+	s.destroy()
 }
 
 // gVisor has a network stack of its own, which the namespace's nftables rules never see.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -33,7 +34,10 @@ func (b *Box) StartBackground(ctx context.Context, command spec.Command, options
 	process.Background, process.Stdin = true, cmp.Or(process.Stdin, agent.StdinOpen)
 	process.Mask = options.Secrets.Values()
 	mask := secret.NewOutputMatcher(process.Mask)
-	withDenials := b.watchDenials(ctx, container, mask)
+	report, err := container.Observe(ctx)
+	if err != nil {
+		return state, b.Explain(ctx, err)
+	}
 	state, err = container.Start(ctx, process.ProcessSpec, strings.NewReader(command.Stdin))
 	if err == nil {
 		probe := agent.ProcessSpec{Argv: spec.Command{Run: options.Ready}.Invocation(nil).Argv, Env: process.Env, Dir: process.Dir, User: process.User}
@@ -50,7 +54,10 @@ func (b *Box) StartBackground(ctx context.Context, command spec.Command, options
 		defer cancel()
 		_ = b.EndProcess(cleanup, options.Container, process.ID) // the first error says more
 	}
-	return state, b.Explain(ctx, withDenials(err))
+	return state, b.Explain(ctx, b.withDenials(err, func() []egress.Denial {
+		incidents, _ := report(ctx) // the failure stands without them
+		return withoutSecrets(incidents.Denials, mask)
+	}))
 }
 
 // EndProcess ends a process and all that it started, and forgets it. One that is gone is no error.

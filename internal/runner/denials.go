@@ -1,13 +1,11 @@
 package runner
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 )
@@ -57,14 +55,10 @@ func (o Outcome) Denied() string {
 	return text
 }
 
-// watchDenials returns a function that adds to a *Failure all that has been denied since the call.
-func (b *Box) watchDenials(ctx context.Context, container driver.Container, mask *secret.Matcher) func(error) error {
-	report, observeErr := container.Observe(ctx)
-	return func(err error) error {
-		if failure, ok := errors.AsType[*Failure](err); ok && observeErr == nil {
-			incidents, _ := report(ctx) // the failure stands without them
-			failure.message += Outcome{denials: withoutSecrets(incidents.Denials, mask), hasPolicy: b.Template.NetworkPolicy != nil}.Denied()
-		}
-		return err
+// withDenials adds the paragraph to a *Failure. For any other error it does not ask for them.
+func (b *Box) withDenials(err error, denials func() []egress.Denial) error {
+	if failure, ok := errors.AsType[*Failure](err); ok {
+		failure.message += Outcome{denials: denials(), hasPolicy: b.Template.NetworkPolicy != nil}.Denied()
 	}
+	return err
 }

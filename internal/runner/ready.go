@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/secret"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -28,8 +29,11 @@ func (b *Box) WaitReady(ctx context.Context) error {
 		return err
 	}
 	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
-	withDenials := b.watchDenials(ctx, container, nil)
-	return b.Explain(ctx, withDenials(b.await(ctx, container, probe, nil, b.checkCommands)))
+	err = b.await(ctx, container, probe, nil, b.checkCommands)
+	return b.Explain(ctx, b.withDenials(err, func() []egress.Denial {
+		info, _ := b.Info(ctx) // the failure stands without them
+		return info.Denials
+	}))
 }
 
 func (b *Box) checkCommands(ctx context.Context) error {

@@ -104,7 +104,7 @@ func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
 	if err != nil {
 		return driver.Info{}, err
 	}
-	info := driver.Info{ID: s.id, CreatedAt: r.CreatedAt, ExpiresAt: s.plan.ExpiresAt, Metadata: r.Metadata}
+	info := driver.Info{ID: s.id, CreatedAt: r.CreatedAt, ExpiresAt: s.plan.ExpiresAt, Metadata: r.Metadata, Denials: status.Denials}
 	info.Ended = describeEnding(status.Ending, r.Metadata.Template)
 	return info, nil
 }
