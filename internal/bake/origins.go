@@ -48,8 +48,17 @@ func (b Baker) capture(ctx context.Context, recipe *Recipe) (digest string, err 
 		return "", err
 	}
 	base, err := b.Images.LoadText(ctx, box.Containers[name].Image, recipe.Platform)
+	if err == nil {
+		base, _, err = base.CopyTo(ctx, b.Bucket)
+	}
 	if err != nil {
-		return "", fmt.Errorf("the image that the sandbox was started from must still be there: %w", err)
+		return "", fmt.Errorf("copying the image that the sandbox was started from: %w", err)
+	}
+	// As late as can be: while the sandbox runs, its files can still be copied out by hand.
+	if recipe.Capture.Stop {
+		if err := box.Stop(ctx); err != nil {
+			return "", err
+		}
 	}
 	changes, err := b.captureLayer(ctx, box, name, *recipe)
 	if err != nil {

@@ -58,7 +58,11 @@ type Git struct {
 }
 
 // A Capture names a container whose files become the base.
-type Capture struct{ Instance, Container string }
+type Capture struct {
+	Instance, Container string
+	// Stop ends the sandbox's processes first, rather than pausing them.
+	Stop bool
+}
 
 // A Check runs on a fresh restore, and leaves nothing in the snapshot.
 type Check struct {

@@ -257,6 +257,23 @@ resource "sandbox_file" "late" {
 	reader.destroy()
 }
 
+func TestTerminationSnapshotWithoutItsBase(t *testing.T) {
+	s := newStack(t, `
+resource "sandbox_instance" "main" {
+  image                   = "oci-layout:base"
+  snapshot_on_termination = { name = "final" }
+}
+output "id" { value = sandbox_instance.main.id }`)
+	Layout(t, s.path("base"), BusyboxImage(t))
+	s.apply()
+	id := s.output("id")
+	Must(t, os.RemoveAll(s.path("base")))
+	s.expect(1, s.command("destroy", "-auto-approve"), "the image that the sandbox was started from", "--discard")
+	Equal(t, "it still runs", s.inside(id, "echo yes"), "yes\n")
+	s.expect(0, s.sandboxctl("rm", "--discard", id))
+	s.destroy()
+}
+
 func TestTerminationSnapshotAfterExpiry(t *testing.T) {
 	for _, by := range []string{"destroy", "gc"} {
 		t.Run(by, func(t *testing.T) {

@@ -123,16 +123,9 @@ func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box) err
 	if err != nil {
 		return err
 	}
-	// Before the workload is stopped, so that an outage leaves it running.
-	if err := into.Prepare(ctx); err != nil {
-		return err
-	}
-	if err := box.Stop(ctx); err != nil {
-		return err
-	}
 	_, err = bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: io.Discard}.Bake(ctx, bake.Job{
 		Entry:  bucket.Entry{Name: box.Termination.Name, Description: "The files of " + box.ID() + " at its end.", Labels: box.Labels},
-		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: box.ID()}, Platform: platform, Compression: image.Zstd},
+		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: box.ID(), Stop: true}, Platform: platform, Compression: image.Zstd},
 		Mode:   bucket.Replace,
 	})
 	return err
