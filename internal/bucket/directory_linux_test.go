@@ -1,6 +1,7 @@
 package bucket_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -8,12 +9,13 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 func TestFullDisk(t *testing.T) {
 	dir := t.TempDir()
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=1m"); err != nil {
-		t.Skipf("a small disk cannot be mounted here: %v", err)
+		testenv.Need(t, fmt.Errorf("a small disk cannot be mounted here: %w", err))
 	}
 	defer func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) }()
 	ctx, b := t.Context(), open(t, bucket.DirectoryURL(filepath.Join(dir, "bucket")))

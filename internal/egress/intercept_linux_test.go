@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/sys/unix"
@@ -25,10 +26,7 @@ const isolatedVariable = "EGRESS_TEST_ISOLATED"
 
 func cannotRun(t *testing.T, why string) {
 	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatal(why)
-	}
-	t.Skip(why)
+	testenv.Need(t, errors.New(why))
 }
 
 // TestIntercept runs again in a process whose network has no route out, and which plays the host.

@@ -5,6 +5,7 @@ package gitserver
 import (
 	"bytes"
 	"crypto/rand"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,13 +34,7 @@ type Server struct {
 // Start starts a server. Without git, the test fails when CI=true and is skipped otherwise.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	program, err := exec.LookPath("git")
-	if err != nil {
-		if os.Getenv("CI") == "true" {
-			t.Fatalf("this test needs git: %v", err)
-		}
-		t.Skipf("this test needs git: %v", err)
-	}
+	program := testenv.Program(t, "git")
 	root := t.TempDir()
 	s := &Server{t: t, Token: "token-" + rand.Text(), Dir: filepath.Join(root, repositoryName), work: t.TempDir()}
 	Git(t, root, "init", "--quiet", "--bare", "--initial-branch=main", repositoryName)

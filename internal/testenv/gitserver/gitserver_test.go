@@ -2,8 +2,8 @@ package gitserver
 
 import (
 	"fmt"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 )
@@ -18,9 +18,7 @@ func TestCommitDeletesFiles(t *testing.T) {
 }
 
 func TestRealClientPushesOverSSH(t *testing.T) {
-	if _, err := exec.LookPath("ssh"); err != nil && os.Getenv("CI") != "true" {
-		t.Skipf("this test needs ssh: %v", err)
-	}
+	testenv.Program(t, "ssh")
 	s, dir := Start(t), t.TempDir()
 	s.Commit("main", File{Path: "a"})
 	key, hosts := filepath.Join(dir, "key"), filepath.Join(dir, "hosts")

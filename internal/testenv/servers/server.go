@@ -3,6 +3,7 @@
 package servers
 
 import (
+	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 // Env is environment variables. An empty value switches off one that the machine may have set.
@@ -109,15 +111,10 @@ type Server struct {
 func Program(t testing.TB, name, howToInstall string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	if err == nil {
-		return path
+	if err != nil {
+		testenv.Need(t, fmt.Errorf("%s is not on PATH; install it with: %s", name, howToInstall))
 	}
-	report := t.Skipf
-	if os.Getenv("CI") == "true" {
-		report = t.Fatalf
-	}
-	report("%s is not on PATH; install it with `%s`", name, howToInstall)
-	return ""
+	return path
 }
 
 func newServer(t testing.TB, program, howToInstall string) *Server {
