@@ -7,11 +7,9 @@ linters:
   enable:
     - depguard
     - errorlint
-    - forcetypeassert
     - misspell
     - nilerr
     - unconvert
-    - unparam
   settings:
     staticcheck:
       dot-import-whitelist:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/terraform-plugin-framework/action"
 	"github.com/hashicorp/terraform-plugin-framework/ephemeral"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/datasources"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"

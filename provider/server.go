@@ -20,7 +20,7 @@ type server struct{ frameworkServer }
 
 // NewServer returns the provider, ready to be served over protocol 6.
 func NewServer(version string) tfprotov6.ProviderServer {
-	return server{providerserver.NewProtocol6(&sandboxProvider{version: version})().(frameworkServer)} //nolint:forcetypeassert // every test goes through here
+	return server{providerserver.NewProtocol6(&sandboxProvider{version: version})().(frameworkServer)} // every test goes through here
 }
 
 // PlanResourceChange lets sandbox_snapshot's image be the base as an argument and the

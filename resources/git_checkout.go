@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
@@ -162,7 +163,10 @@ func (r *gitCheckout) checkOut(ctx context.Context, diags *diag.Diagnostics, con
 	if !tfschema.Collect(diags, config.Get(ctx, &model)) {
 		return
 	}
-	job, _ := model.decode(diags)
+	job, ok := model.decode(diags)
+	if !ok {
+		return
+	}
 	if job.Replaces = prior.FetchedCommit.ValueString(); model.sameRef(prior) {
 		job.Commit = job.Replaces
 	}

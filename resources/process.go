@@ -103,9 +103,9 @@ func (r *process) Create(ctx context.Context, req resource.CreateRequest, resp *
 	if !tfschema.Collect(diags, req.Plan.Get(ctx, &model)) {
 		return
 	}
-	command, options, _ := model.decode(diags)
+	command, options, ok := model.decode(diags)
 	options.Secrets = tfschema.SecretsIn(ctx, diags, req.Config)
-	if !tfschema.OK(diags, "", options.Secrets.ValidateValues()) {
+	if !ok || !tfschema.OK(diags, "", options.Secrets.ValidateValues()) {
 		return
 	}
 	started := engine.Process{ContainerName: options.Container}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/terraform-plugin-framework/action"
 	"github.com/hashicorp/terraform-plugin-framework/ephemeral"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
 )

@@ -84,9 +84,9 @@ func (r *snapshotAlias) publish(ctx context.Context, diags *diag.Diagnostics, pl
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
-	entry, _ := model.decode(diags)
+	entry, valid := model.decode(diags)
 	into, ok := r.open(diags, model.Address)
-	if ok && r.published(diags, "Could not publish the alias", model.Address, r.engine.PutAlias(ctx, into, entry, model.Source.ValueString(), mode, warnTo(diags))) {
+	if valid && ok && r.published(diags, "Could not publish the alias", model.Address, r.engine.PutAlias(ctx, into, entry, model.Source.ValueString(), mode, warnTo(diags))) {
 		diags.Append(state.Set(ctx, model)...)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"

@@ -38,7 +38,7 @@ func (r *template) Schema(_ context.Context, _ resource.SchemaRequest, resp *res
 // resolve returns nil while any setting is unknown or invalid.
 func (m templateModel) resolve(ctx context.Context, diags *diag.Diagnostics) *bucket.Template {
 	var entry, settings tfschema.Decoder
-	published := bucket.Template{Entry: m.Entry.Decode(&entry)}
+	published := bucket.Template{Entry: m.Decode(&entry)}
 	entry.Checked("name", m.Name, spec.CheckNotBuiltin)
 	patch := m.Patch(ctx, &settings)
 	patch.Extends = settings.StringPointer(m.Extends)

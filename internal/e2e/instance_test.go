@@ -171,7 +171,7 @@ func hashOfFile(t *testing.T, path string) string {
 
 // peakMiB is the most memory that a finished command, or any child that it waited for, held.
 func peakMiB(command *exec.Cmd) int64 {
-	return command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10 //nolint:forcetypeassert // always so on Linux
+	return command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10 // always so on Linux
 }
 
 func TestLargeFileAndDrift(t *testing.T) {

@@ -16,10 +16,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 const isolatedVariable = "EGRESS_TEST_ISOLATED"

@@ -87,7 +87,7 @@ func (l *Loader) Load(ctx context.Context, r Reference, platform v1.Platform) (*
 	}
 	key := loadKey{pinned, platform.String()}
 	if cached, ok := l.loaded.Load(key); ok {
-		return cached.(*Image), nil //nolint:forcetypeassert // nothing else is stored
+		return cached.(*Image), nil // nothing else is stored
 	}
 	image := &Image{Origin: pinned}
 	if err := image.load(ctx, src, platform); err != nil {

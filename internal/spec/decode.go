@@ -167,7 +167,7 @@ func text(target **string) reader {
 
 func integer(target **int64) reader {
 	return scalar(target, "a whole number with no unit, such as 60", func(s string) (int64, error) {
-		return strconv.ParseInt(s, 10, 64)
+		return strconv.ParseInt(strings.TrimSuffix(s, ".0"), 10, 64) // as some JSON writers spell it
 	})
 }
 

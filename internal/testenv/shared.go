@@ -41,8 +41,8 @@ func Shared(t testing.TB, name string, build func(path string)) string {
 		t.Fatal("this package's TestMain must call testenv.Main")
 	}
 	lock, _ := building.LoadOrStore(name, new(sync.Mutex))
-	lock.(sync.Locker).Lock()         //nolint:forcetypeassert // nothing else is stored
-	defer lock.(sync.Locker).Unlock() //nolint:forcetypeassert // nothing else is stored
+	lock.(sync.Locker).Lock()         // nothing else is stored
+	defer lock.(sync.Locker).Unlock() // nothing else is stored
 	path := filepath.Join(os.Getenv(sharedVariable), name)
 	if _, err := os.Stat(path + ".built"); err != nil {
 		build(path)

@@ -7,8 +7,9 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 )
 
 // createNetwork makes the namespace that a sandbox's containers share, at NetworkFile.

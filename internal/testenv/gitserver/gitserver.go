@@ -5,12 +5,13 @@ package gitserver
 import (
 	"bytes"
 	"crypto/rand"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 const repositoryName = "repository.git"

@@ -2,10 +2,11 @@ package gitserver
 
 import (
 	"fmt"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 func TestCommitDeletesFiles(t *testing.T) {
