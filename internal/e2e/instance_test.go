@@ -171,7 +171,7 @@ func hashOfFile(t *testing.T, path string) string {
 
 // peakMiB is the most memory that a finished command, or any child that it waited for, held.
 func peakMiB(command *exec.Cmd) int64 {
-	return command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10 //nolint:forcetypeassert // always so on Linux
+	return command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10 // always so on Linux
 }
 
 func TestLargeFileAndDrift(t *testing.T) {
@@ -255,6 +255,23 @@ resource "sandbox_file" "late" {
 	reader.apply()
 	reader.outputs(map[string]string{"read": "prepared\nlater\ndeclared"})
 	reader.destroy()
+}
+
+func TestTerminationSnapshotWithoutItsBase(t *testing.T) {
+	s := newStack(t, `
+resource "sandbox_instance" "main" {
+  image                   = "oci-layout:base"
+  snapshot_on_termination = { name = "final" }
+}
+output "id" { value = sandbox_instance.main.id }`)
+	Layout(t, s.path("base"), BusyboxImage(t))
+	s.apply()
+	id := s.output("id")
+	Must(t, os.RemoveAll(s.path("base")))
+	s.expect(1, s.command("destroy", "-auto-approve"), "the image that the sandbox was started from", "--discard")
+	Equal(t, "it still runs", s.inside(id, "echo yes"), "yes\n")
+	s.expect(0, s.sandboxctl("rm", "--discard", id))
+	s.destroy()
 }
 
 func TestTerminationSnapshotAfterExpiry(t *testing.T) {

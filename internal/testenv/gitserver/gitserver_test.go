@@ -3,9 +3,10 @@ package gitserver
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
 func TestCommitDeletesFiles(t *testing.T) {
@@ -18,9 +19,7 @@ func TestCommitDeletesFiles(t *testing.T) {
 }
 
 func TestRealClientPushesOverSSH(t *testing.T) {
-	if _, err := exec.LookPath("ssh"); err != nil && os.Getenv("CI") != "true" {
-		t.Skipf("this test needs ssh: %v", err)
-	}
+	testenv.Program(t, "ssh")
 	s, dir := Start(t), t.TempDir()
 	s.Commit("main", File{Path: "a"})
 	key, hosts := filepath.Join(dir, "key"), filepath.Join(dir, "hosts")
