@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"strconv"
 
@@ -14,10 +13,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
@@ -133,25 +129,10 @@ func (r *file) write(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Pl
 		return
 	}
 	mode, _ := parseMode(model.Mode.ValueString()) // decode has checked it
-	box, err := r.engine.Running(ctx, model.Instance.ValueString())
-	if err == nil {
-		err = box.UploadTar(ctx, runner.Destination{Container: model.Container.ValueString()}, func(w io.Writer) error {
-			return content.WriteTar(w, model.Path.ValueString(), mode, model.SHA256.ValueString())
-		})
-	}
+	err := r.engine.WriteFile(ctx, model.Place(), content, mode, model.SHA256.ValueString())
 	if tfschema.OK(diags, "Could not write the file", err) {
 		diags.Append(state.Set(ctx, model)...)
 	}
-}
-
-func (r *file) inContainer(ctx context.Context, at tfschema.FilePlace, use func(*runner.Box, driver.Container) error) error {
-	return r.engine.InSandbox(ctx, at.Instance.ValueString(), spec.Template{}, func(box *runner.Box) error {
-		container, err := box.In(at.Container.ValueString())
-		if err != nil {
-			return err
-		}
-		return use(box, container)
-	})
 }
 
 func (r *file) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
@@ -159,11 +140,7 @@ func (r *file) Read(ctx context.Context, req resource.ReadRequest, resp *resourc
 	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
 		return
 	}
-	var found agent.FileInfo
-	err := r.inContainer(ctx, model.FilePlace, func(_ *runner.Box, container driver.Container) (err error) {
-		found, err = container.Stat(ctx, model.Path.ValueString())
-		return err
-	})
+	found, err := r.engine.StatFile(ctx, model.Place())
 	if !refreshedInside(ctx, resp, err) {
 		return
 	}
@@ -179,11 +156,5 @@ func (r *file) Delete(ctx context.Context, req resource.DeleteRequest, resp *res
 	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
 		return
 	}
-	deletedInside(&resp.Diagnostics, r.inContainer(ctx, model.FilePlace, func(box *runner.Box, container driver.Container) error {
-		// Terraform destroys files before their instance, so they would be missing from its snapshot.
-		if box.Termination != nil {
-			return nil
-		}
-		return container.Remove(ctx, model.Path.ValueString())
-	}))
+	deletedInside(&resp.Diagnostics, r.engine.RemoveFile(ctx, model.Place()))
 }

@@ -82,7 +82,7 @@ func (r *gitCheckout) Schema(_ context.Context, _ resource.SchemaRequest, resp *
 		"token_wo":   token,
 		"ssh_key_wo": key,
 		"triggers":   optional.StringMap("Values whose change resolves `ref` again."),
-		"force":      optional.Bool("Check out again even over changes and commits made in the sandbox. Default `false`."),
+		"force":      optional.Bool("Check out even over files, changes and commits that are in the sandbox. Default `false`."),
 
 		"commit":         computed.String("The commit of `HEAD`, as of the last refresh."),
 		"fetched_commit": computed.String("The commit that `ref` was resolved to."),
@@ -111,9 +111,14 @@ func (m gitCheckoutModel) sameRef(prior gitCheckoutModel) bool {
 	return m.URL.Equal(prior.URL) && m.Ref.Equal(prior.Ref) && m.Triggers.Equal(prior.Triggers)
 }
 
+// sameFiles reports whether at most the checkout's settings differ.
+func (m gitCheckoutModel) sameFiles(prior gitCheckoutModel) bool {
+	return m.sameRef(prior) && m.Depth.Equal(prior.Depth) && m.Branch.Equal(prior.Branch)
+}
+
 // sameCheckout reports whether the sandbox needs no change.
 func (m gitCheckoutModel) sameCheckout(prior gitCheckoutModel) bool {
-	return m.sameRef(prior) && m.Depth.Equal(prior.Depth) && m.Branch.Equal(prior.Branch) && m.UserName.Equal(prior.UserName) &&
+	return m.sameFiles(prior) && m.UserName.Equal(prior.UserName) &&
 		m.UserEmail.Equal(prior.UserEmail) && m.Config.Equal(prior.Config) && m.Remotes.Equal(prior.Remotes)
 }
 
@@ -170,6 +175,7 @@ func (r *gitCheckout) checkOut(ctx context.Context, diags *diag.Diagnostics, con
 	if job.Replaces = prior.FetchedCommit.ValueString(); model.sameRef(prior) {
 		job.Commit = job.Replaces
 	}
+	job.SettingsOnly = model.sameFiles(prior)
 	var made runner.Checkout
 	var status git.Status
 	box, err := r.engine.Running(ctx, model.Instance.ValueString())

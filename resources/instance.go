@@ -106,6 +106,11 @@ func (r *instance) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		warning, err := r.engine.CheckRunnable(ctx, job.Template)
 		tfschema.Enforceable(diags, warning, err)
 	}
+	if !req.State.Raw.IsNull() && !model.Termination.Equal(prior.Termination) {
+		diags.AddAttributeWarning(path.Root("snapshot_on_termination"), "The old instance keeps its old setting",
+			"This plan replaces the instance, and the change of snapshot_on_termination applies only to the new one. "+
+				"To save the old one's files under the new setting, first run:\n\n  sandboxctl --bucket BUCKET rm --snapshot NAME "+prior.ID.ValueString())
+	}
 	if resp.RequiresReplace.Append(path.Root("spec")); prior.Status.ValueString() != string(driver.Running) {
 		resp.RequiresReplace.Append(path.Root("status"))
 	}

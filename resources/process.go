@@ -87,13 +87,17 @@ func (r *process) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest
 		!tfschema.Collect(diags, req.Plan.Get(ctx, &model)) || !tfschema.Collect(diags, req.State.Get(ctx, &prior)) {
 		return
 	}
-	tfschema.ReplaceOnChange(resp, "restart", "allow_failure", "ready")
+	tfschema.ReplaceOnChange(resp, "restart", "allow_failure", "ready", "max_output_bytes")
 	if model.Restart.ValueBool() && !prior.Running.ValueBool() {
 		tfschema.Recompute(diags, req.Config, &resp.Plan)
 		resp.RequiresReplace.Append(path.Root("running"))
 		return
 	}
-	model.observedProcess = prior.observedProcess
+	if !model.MaxOutputBytes.Equal(prior.MaxOutputBytes) { // Update reads the output again
+		model.ID, model.PID = prior.ID, prior.PID
+	} else {
+		model.observedProcess = prior.observedProcess
+	}
 	diags.Append(resp.Plan.Set(ctx, model)...)
 }
 
@@ -120,23 +124,33 @@ func (r *process) Create(ctx context.Context, req resource.CreateRequest, resp *
 	}
 }
 
+func (r *process) refresh(ctx context.Context, model *processModel) error {
+	found, err := r.engine.Process(ctx, model.ID.ValueString())
+	if err != nil {
+		return err
+	}
+	return model.observe(ctx, found)
+}
+
 func (r *process) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
 	var model processModel
 	if !tfschema.Collect(&resp.Diagnostics, req.State.Get(ctx, &model)) {
 		return
 	}
-	found, err := r.engine.Process(ctx, model.ID.ValueString())
-	if err == nil {
-		err = model.observe(ctx, found)
-	}
-	if refreshedInside(ctx, resp, err) {
+	if refreshedInside(ctx, resp, r.refresh(ctx, &model)) {
 		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 	}
 }
 
 // Update stores arguments that the running process does not depend on.
-func (r *process) Update(_ context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	resp.State.Raw = req.Plan.Raw
+func (r *process) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var model processModel
+	if !tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) {
+		return
+	}
+	if !model.Stdout.IsUnknown() || tfschema.OK(&resp.Diagnostics, "Could not read the process's output", r.refresh(ctx, &model)) {
+		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
+	}
 }
 
 func (r *process) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {

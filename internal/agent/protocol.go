@@ -49,6 +49,8 @@ type Boot struct {
 	// Probe is the one argument list that may be started when AllowExecute is false.
 	Probe        []string `json:"probe,omitempty"`
 	AllowExecute bool     `json:"allow_execute"`
+	// OutputBytes, when set, is how much of a background stream to hold instead of OutputBufferBytes.
+	OutputBytes int `json:"output_bytes,omitempty"`
 	// ReserveThreads makes the agent take its Threads before a workload can use up the limit.
 	ReserveThreads bool `json:"reserve_threads,omitempty"`
 }
@@ -155,6 +157,8 @@ type Signal struct {
 	ID string `json:"id"`
 	// Number is Linux's, whatever the caller runs on.
 	Number int `json:"number"`
+	// Await holds the call, for up to this long, until they have all exited.
+	Await time.Duration `json:"await,omitempty"`
 }
 
 // Linux's signal numbers.

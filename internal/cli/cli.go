@@ -23,6 +23,7 @@ const (
 	exitTimedOut    = 124
 	exitCouldNotRun = 125
 	exitInterrupted = 130
+	exitClosedPipe  = 141
 )
 
 // An exitError ends sandboxctl with a code. Its cause is nil when there is nothing to print.
@@ -54,7 +55,9 @@ func Main(version string, args []string) int {
 	switch {
 	case ctx.Err() != nil:
 		return exitInterrupted
-	case exit.cause != nil && !errors.Is(exit.cause, syscall.EPIPE):
+	case errors.Is(exit.cause, syscall.EPIPE):
+		return exitClosedPipe
+	case exit.cause != nil:
 		fmt.Fprintln(os.Stderr, "sandboxctl:", exit.cause)
 	}
 	return exit.code

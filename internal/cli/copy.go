@@ -41,26 +41,30 @@ func (a *app) cp() *cobra.Command {
 		if (fromID == "") == (toID == "") {
 			return errors.New("exactly one of the two must be in a sandbox, written ID:PATH")
 		}
-		return a.InSandbox(ctx, fromID+toID, spec.Template{}, func(box *runner.Box) error {
-			container, err := box.In(*name)
-			if err != nil {
-				return err
-			}
-			meter := startProgress()
-			defer meter.stop()
-			if fromID != "" {
-				return download(ctx, container, from, to, meter)
-			}
-			if info, err := container.Describe(ctx, to); err == nil && info.Mode.IsDir() {
-				to += "/"
-			}
-			files := source.Files{Local: map[string]string{to: from}}
-			if err := spec.CheckWritablePath(to); err != nil {
-				return err
-			}
-			return box.UploadTar(ctx, runner.Destination{Container: *name}, func(w io.Writer) error {
-				return files.WriteTar(ctx, io.MultiWriter(w, meter), nil)
-			})
+		if from == "" || to == "" {
+			return errors.New("a path is empty")
+		}
+		box, err := a.WithFiles(ctx, fromID+toID)
+		if err != nil {
+			return err
+		}
+		container, err := box.In(*name)
+		if err != nil {
+			return err
+		}
+		meter := startProgress()
+		defer meter.stop()
+		if fromID != "" {
+			return box.Explain(ctx, download(ctx, container, from, to, meter))
+		}
+		if info, err := container.Describe(ctx, to); err == nil && info.Mode.IsDir() {
+			to += "/"
+		}
+		if err := spec.CheckWritablePath(to); err != nil {
+			return err
+		}
+		return box.UploadTar(ctx, runner.Destination{Container: *name}, func(w io.Writer) error {
+			return source.Files{Local: map[string]string{to: from}}.WriteTar(ctx, io.MultiWriter(w, meter), nil)
 		})
 	}
 	return command

@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/spf13/pflag"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
@@ -28,17 +30,22 @@ type commandFlags struct {
 	container, user, cwd  string
 	env                   []string
 	timeoutSeconds        int64
+	flags                 *pflag.FlagSet
 }
 
 func addCommandFlags(command *cobra.Command) *commandFlags {
-	f, flags := &commandFlags{}, command.Flags()
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return exitError{exitCouldNotRun, fmt.Errorf("%w; put -- before the command", err)}
+	})
+	flags := command.Flags()
+	f := &commandFlags{flags: flags}
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass standard input on")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
 	flags.StringVarP(&f.container, "container", "c", "", "the sidecar to run in")
 	flags.StringVarP(&f.user, "user", "u", "", "run as this user")
 	flags.StringVarP(&f.cwd, "cwd", "w", "", "run in this directory")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE`")
-	flags.Int64Var(&f.timeoutSeconds, "timeout", 0, "kill the command after this many `seconds` (default: the template's)")
+	flags.Int64Var(&f.timeoutSeconds, "timeout", 0, "kill the command after this many `seconds`, or never for 0 (default: the template's, or never with -t)")
 	return f
 }
 
@@ -120,6 +127,7 @@ func (a *app) execute(ctx context.Context, instance string, template spec.Templa
 		return exitError{exitCouldNotRun, err}
 	}
 	options := runner.Options{Container: flags.container, Stdout: os.Stdout, Stderr: os.Stderr}
+	options.NoDefaultTimeout = flags.terminal || flags.flags.Changed("timeout")
 	if flags.interactive || flags.terminal {
 		options.Interact = flags.interact
 	}
@@ -152,7 +160,7 @@ func exitWith(outcome runner.Outcome) error {
 		exit.code = exitTimedOut
 	}
 	if outcome.MetBounds() {
-		exit.cause = errors.New("the command " + outcome.Verdict() + outcome.Denied())
+		exit.cause = errors.New("the command " + strings.Replace(outcome.Verdict(), "timeout_seconds", "--timeout", 1) + outcome.Denied())
 	}
 	if outcome.Success() {
 		return nil

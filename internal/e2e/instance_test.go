@@ -217,6 +217,47 @@ output "sha256" { value = sandbox_file.big.sha256 }`)
 	s.destroy()
 }
 
+func TestReplacedFilesStay(t *testing.T) {
+	s := newStack(t, oneInstance+`
+locals { names = ["a", "b", "c"] }
+resource "sandbox_file" "each" {
+  count    = length(local.names)
+  instance = sandbox_instance.main.id
+  path     = "/data/${local.names[count.index]}"
+  content  = "text"
+  lifecycle { create_before_destroy = true }
+}`)
+	s.apply()
+	s.edit(`"a", `, "")
+	s.apply("2 added, 0 changed, 3 destroyed")
+	Equal(t, "files", s.inside(s.output("id"), "ls /data; rm /data/b; mkdir -p /data/b/full"), "b\nc\n")
+	s.destroy()
+}
+
+func TestFilesOfAnEndedInstanceCanBeSaved(t *testing.T) {
+	s := newStack(t, strings.Replace(oneInstance, "var.base })", `var.base, command = ["sh", "-c", "echo saved >note"] })
+  wait_for_ready = false`, 1)+`
+resource "sandbox_snapshot" "baked" {
+  name  = "baked"
+  image = var.base
+}`)
+	s.apply()
+	id := s.output("id")
+	Eventually(t, "it has exited", func() bool { return strings.Contains(s.expect(0, s.sandboxctl("ls")), "exited") })
+	s.expect(0, s.sandboxctl("cp", id+":/workspace/note", "-"), "saved")
+	s.edit("wait_for_ready", `snapshot_on_termination = { name = "late" }`+"\nwait_for_ready")
+	s.planChanges("applies only to the new one", "rm --snapshot NAME "+id)
+
+	s.killSupervisor(id)
+	s.expect(1, s.sandboxctl("rm", "--snapshot", "baked", id), "the name of a baked snapshot")
+	s.expect(0, s.sandboxctl("rm", "--snapshot", "work-final", id))
+	s.expect(1, s.sandboxctl("rm", id), "no such sandbox")
+	reader := s.another(restoreFinal)
+	reader.apply()
+	reader.outputs(map[string]string{"read": "saved\n"})
+	reader.destroy()
+}
+
 const restoreFinal = `
 data "sandbox_snapshot" "final" { name = "work-final" }
 resource "sandbox_instance" "again" { image = data.sandbox_snapshot.final.image }

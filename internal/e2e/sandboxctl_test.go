@@ -63,6 +63,10 @@ func TestProcessExample(t *testing.T) {
 	s.apply("0 added, 0 changed")
 	s.outputs(map[string]string{"exit_code": "3", "process": process})
 
+	s.edit("ready    =", "max_output_bytes = 6\nready    =")
+	s.apply("0 added, 1 changed, 0 destroyed")
+	Contains(t, s.read("terraform.tfstate"), `"stdout": "again\n"`)
+
 	s.edit("ready    =", "restart = true\nready =")
 	s.apply("1 added, 0 changed, 1 destroyed")
 	s.expect(0, s.sandboxctl("kill", "-s", "TERM", s.output("process")))
@@ -107,6 +111,10 @@ func TestSandboxctlRunsAndCopies(t *testing.T) {
 	s.write("saved.yaml", "\ufeff---\r\nimage: "+Busybox(t)+"\r\nenv: {V: 3.10}\r\n")
 	s.expect(0, s.sandboxctl("run", "-t", "--template", "saved.yaml", "--", "sh", "-c", "test -t 1 && echo $V"), "3.10")
 	s.expect(124, s.sandboxctl("run", "--timeout", "1", "--image", Busybox(t), "--", "sleep", "9999"), "timed out")
+	s.expect(125, s.sandboxctl("run", "--image", Busybox(t), "ls", "-l"), "put -- before the command")
+	unfinished := s.sandboxctl("run", "-it", "--image", Busybox(t), "--", "wc", "-c")
+	unfinished.Stdin = strings.NewReader("abc")
+	s.expect(0, unfinished, "3")
 	s.expect(125, s.sandboxctl("run", "--template", "absent", "--", "true"), "not found", "--bucket")
 	Equal(t, "sandboxes left", fmt.Sprint(s.sandboxes()), "[]")
 
@@ -154,6 +162,17 @@ func TestGitCheckoutExample(t *testing.T) {
 	second := server.Commit("main", gitserver.File{Path: "new.txt", Content: "two"})
 	s.planEmpty()
 	s.inside(id, "cd project; echo edited >old/name.txt; echo artefact >build")
+	s.edit(`"Sandbox"`, `"Renamed"`)
+	s.apply()
+	Equal(t, "after a change of settings", s.inside(id, "grep -c Renamed project/.git/config; cat project/old/name.txt; mkdir -p taken/old"), "1\nedited\n")
+	s.configure(s.read("main.tf") + `
+resource "sandbox_git_checkout" "over" {
+  instance = sandbox_instance.workspace.id
+  url      = var.url
+  path     = "/workspace/taken"
+ token_wo = var.token
+}`)
+	s.applyFails("/workspace/taken/old exists")
 	s.edit("token_wo", "triggers = { again = 1 }\ntoken_wo")
 	s.applyFails("would be overwritten", "force = true")
 	s.edit("token_wo", "force = true\ntoken_wo")

@@ -32,6 +32,8 @@ type Engine struct {
 	keychain authn.Keychain
 	driver   func() (driver.Driver, error)
 
+	written writtenFiles
+
 	mu      sync.Mutex
 	buckets map[string]*bucket.Bucket
 }
@@ -51,6 +53,7 @@ func New(config Config) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{config: config, keychain: keychain, buckets: map[string]*bucket.Bucket{}}
+	e.written.places = map[FilePlace]bool{}
 	e.images = &image.Loader{Registries: registries, OpenBucket: e.Bucket}
 	e.driver = sync.OnceValues(e.openDriver)
 	return e, nil

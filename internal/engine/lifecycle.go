@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,12 +64,24 @@ func (e *Engine) prepareTarget(ctx context.Context, target *driver.SnapshotTarge
 	}
 	into, err := e.Bucket(target.Bucket)
 	if err == nil {
-		err = into.Prepare(ctx)
+		err = cmp.Or(into.Prepare(ctx), checkNotBaked(ctx, into, target.Name))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("snapshot_on_termination: %w", err)
 	}
 	return &driver.SnapshotTarget{Name: target.Name, Bucket: into.Canonical()}, nil
+}
+
+// checkNotBaked refuses a name that a resource would take back at its next apply.
+func checkNotBaked(ctx context.Context, in *bucket.Bucket, name string) error {
+	found, err := InspectSnapshot(ctx, in, name, "")
+	if errors.Is(err, bucket.ErrNotFound) {
+		return nil
+	}
+	if err == nil && (found.Snapshot.Alias || (found.Status == SnapshotReady && found.Details.Captured == "")) {
+		return fmt.Errorf("%q is the name of a baked snapshot or an alias in bucket %s; choose another", name, in.URL)
+	}
+	return err
 }
 
 // UpdateInstance changes the labels and the termination snapshot to the job's.
@@ -88,6 +101,15 @@ func (e *Engine) UpdateInstance(ctx context.Context, id string, job InstanceJob)
 // DeleteInstance first takes the sandbox's termination snapshot, if it has one, and keeps
 // the sandbox's files when that fails. A sandbox that is gone is no error.
 func (e *Engine) DeleteInstance(ctx context.Context, id string) error {
+	return e.DeleteInstanceInto(ctx, id, nil)
+}
+
+// DeleteInstanceInto is DeleteInstance with target, unless that is nil, in place of the sandbox's own.
+func (e *Engine) DeleteInstanceInto(ctx context.Context, id string, target *driver.SnapshotTarget) error {
+	target, err := e.prepareTarget(ctx, target)
+	if err != nil {
+		return err
+	}
 	launcher, err := e.Launcher()
 	if err != nil {
 		return err
@@ -96,10 +118,11 @@ func (e *Engine) DeleteInstance(ctx context.Context, id string) error {
 	if err != nil && !errors.Is(err, driver.ErrNotFound) {
 		return err
 	}
-	if err == nil && box.Termination != nil {
-		if err := e.snapshotAtTermination(ctx, box); err != nil {
+	if err == nil && cmp.Or(target, box.Termination) != nil {
+		if err := e.snapshotAtTermination(ctx, box, cmp.Or(target, box.Termination)); err != nil {
 			return fmt.Errorf("snapshot_on_termination failed, so sandbox %s and its files are kept: %w; "+
-				"fix that and try again, or discard the files with `sandboxctl rm --discard %[1]s`", id, err)
+				"fix that and try again, save them elsewhere with `sandboxctl --bucket BUCKET rm --snapshot NAME %[1]s`, "+
+				"or give them up with `sandboxctl rm --discard %[1]s`", id, err)
 		}
 	}
 	return launcher.Driver.Delete(ctx, id)
@@ -114,8 +137,8 @@ func (e *Engine) DiscardInstance(ctx context.Context, id string) error {
 	return d.Delete(ctx, id)
 }
 
-func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box) error {
-	into, err := e.Bucket(box.Termination.Bucket)
+func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box, target *driver.SnapshotTarget) error {
+	into, err := e.Bucket(target.Bucket)
 	if err != nil {
 		return err
 	}
@@ -124,7 +147,7 @@ func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box) err
 		return err
 	}
 	_, err = bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: io.Discard}.Bake(ctx, bake.Job{
-		Entry:  bucket.Entry{Name: box.Termination.Name, Description: "The files of " + box.ID() + " at its end.", Labels: box.Labels},
+		Entry:  bucket.Entry{Name: target.Name, Description: "The files of " + box.ID() + " at its end.", Labels: box.Labels},
 		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: box.ID(), Stop: true}, Platform: platform, Compression: image.Zstd},
 		Mode:   bucket.Replace,
 	})

@@ -66,12 +66,9 @@ func (b *Box) EndProcess(ctx context.Context, containerName, id string) error {
 	if err != nil {
 		return err
 	}
-	if err := container.Signal(ctx, agent.Signal{ID: id, Number: agent.SIGTERM}); errors.Is(err, fs.ErrNotExist) {
+	if err := container.Signal(ctx, agent.Signal{ID: id, Number: agent.SIGTERM, Await: politeEnd}); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	grace, cancel := context.WithTimeout(ctx, politeEnd)
-	defer cancel()
-	_, _ = container.Wait(grace, id) // what has not exited by now is killed
 	if err := container.Signal(ctx, agent.Signal{ID: id, Number: agent.SIGKILL}); err != nil {
 		return b.Explain(ctx, err)
 	}

@@ -174,6 +174,8 @@ func addContainer(config *driver.Config, name string, from *image.Image, t spec.
 			Command:      t.Command,
 			Probe:        probeOf(t),
 			AllowExecute: t.AllowExecute,
+			// The agent holds output in memory, which counts against the limit.
+			OutputBytes: int(min(t.Memory/128, agent.OutputBufferBytes)),
 		},
 	})
 	metadata := driver.ContainerMetadata{Platform: from.Platform().String(), Path: env["PATH"]}

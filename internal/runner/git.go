@@ -1,6 +1,8 @@
 package runner
 
 import (
+	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
 )
 
@@ -30,6 +33,8 @@ type CheckoutJob struct {
 	Replaces string
 	// Force replaces a checkout even when work has been done in it.
 	Force bool
+	// SettingsOnly rewrites the configuration of an earlier checkout, and touches no other file.
+	SettingsOnly bool
 }
 
 // A Checkout is what a job made.
@@ -74,7 +79,10 @@ func (g Git) CheckOut(ctx context.Context, box *Box, job CheckoutJob) (made Chec
 		}
 		defer repository.Close()
 		made = Checkout{Commit: repository.Commit(), Omissions: repository.Omissions()}
-		if err := g.clear(ctx, box, job, made.Commit); err != nil {
+		if job.SettingsOnly {
+			return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return writeConfig(ctx, repository, job.Path, w) })
+		}
+		if err := g.clear(ctx, box, job, repository); err != nil {
 			return err
 		}
 		return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
@@ -82,20 +90,22 @@ func (g Git) CheckOut(ctx context.Context, box *Box, job CheckoutJob) (made Chec
 	return made, err
 }
 
-func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, commit string) error {
-	status, err := g.Inspect(ctx, box, job.Path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case !job.Force && (status.Dirty || (status.Commit != job.Replaces && status.Commit != commit)):
-		return fmt.Errorf("the checkout in %s has changes or commits that this resource did not make, and they would be overwritten; "+
-			"save them, then set force = true", job.Path)
-	}
+func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, repository *git.Repository) error {
 	container, err := box.In("")
 	if err != nil {
 		return err
+	}
+	status, err := g.Inspect(ctx, box, job.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && job.Force:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return checkVacant(ctx, container, repository, job.Path)
+	case err != nil:
+		return err
+	case !job.Force && (status.Dirty || (status.Commit != job.Replaces && status.Commit != repository.Commit())):
+		return fmt.Errorf("the checkout in %s has changes or commits that this resource did not make, and they would be overwritten; "+
+			"save them, then set force = true", job.Path)
 	}
 	tracked, err := git.Tracked(ctx, container, job.Path)
 	for _, name := range tracked {
@@ -111,4 +121,58 @@ func removeWithEmptyParents(ctx context.Context, container driver.Container, dir
 			return
 		}
 	}
+}
+
+// eachEntry visits what the repository would write, by its path in the sandbox.
+func eachEntry(ctx context.Context, repository *git.Repository, visit func(string, *tar.Header, io.Reader) error) error {
+	stream, feed := io.Pipe()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		feed.CloseWithError(repository.WriteTar(ctx, feed))
+	}()
+	defer func() {
+		_ = stream.Close()
+		<-written
+	}()
+	for archive := tar.NewReader(stream); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(path.Join("/", header.Name), header, archive)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func writeConfig(ctx context.Context, repository *git.Repository, dir string, w io.Writer) error {
+	archive := tar.NewWriter(w)
+	err := eachEntry(ctx, repository, func(name string, header *tar.Header, content io.Reader) error {
+		if name != path.Join(dir, ".git", "config") {
+			return nil
+		}
+		return source.WriteFile(archive, name, header.Mode, header.Size, content)
+	})
+	return cmp.Or(err, archive.Close())
+}
+
+// checkVacant refuses a directory that has something where the work tree would.
+func checkVacant(ctx context.Context, container driver.Container, repository *git.Repository, dir string) error {
+	if _, err := container.Describe(ctx, dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return eachEntry(ctx, repository, func(name string, _ *tar.Header, _ io.Reader) error {
+		if path.Dir(name) != path.Clean(dir) || path.Base(name) == ".git" {
+			return nil
+		}
+		_, err := container.Describe(ctx, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return cmp.Or(err, fmt.Errorf("%s exists, and the checkout would write over it; choose another path, or set force = true", name))
+	})
 }

@@ -35,6 +35,8 @@ type Options struct {
 	Container string
 	// OutputBytes caps each stream when the command does not.
 	OutputBytes int64
+	// NoDefaultTimeout leaves the template's command_timeout_seconds out.
+	NoDefaultTimeout bool
 	// Stdout and Stderr, when set, get the whole output as it comes.
 	Stdout, Stderr io.Writer
 	// Interact, when set, runs beside the command, whose input stays open for it.
@@ -60,7 +62,7 @@ func (b *Box) Run(ctx context.Context, command spec.Command, options Options) (O
 	if err != nil {
 		return Outcome{}, err
 	}
-	if command.TimeoutSeconds == nil {
+	if command.TimeoutSeconds == nil && !options.NoDefaultTimeout {
 		process.Timeout = time.Duration(b.Template.CommandTimeoutSeconds) * time.Second
 	}
 	if options.Interact != nil {

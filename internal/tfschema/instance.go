@@ -86,3 +86,8 @@ func FilePlaceAttributes() Attributes {
 		"path":      Required.String("The file's absolute path in the sandbox."),
 	}
 }
+
+// Place converts the arguments, which must be known.
+func (m FilePlace) Place() engine.FilePlace {
+	return engine.FilePlace{Instance: m.Instance.ValueString(), Container: m.Container.ValueString(), Path: m.Path.ValueString()}
+}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
@@ -11,20 +12,23 @@ import (
 type buffer struct {
 	mu      sync.Mutex
 	changed *sync.Cond
-	// data[0] is the byte at offset start. Bytes in it are never rewritten, so
-	// readers can keep a slice of it after unlocking.
+	// data[0] is the byte at offset start.
 	data  []byte
 	start int64
 	ended bool
-	// A lossless buffer blocks its writer when full. Any other drops its oldest bytes.
+	// A lossless buffer blocks its writer at the limit. Any other drops its oldest bytes.
 	lossless bool
+	limit    int
 }
 
 // Small, because it counts against the sandbox's memory limit and a reader is waiting anyway.
 const losslessBytes = 512 << 10
 
-func newBuffer(lossless bool) *buffer {
-	b := &buffer{lossless: lossless}
+func newBuffer(lossless bool, limit int) *buffer {
+	if lossless {
+		limit = min(limit, losslessBytes)
+	}
+	b := &buffer{lossless: lossless, limit: limit}
 	b.changed = sync.NewCond(&b.mu)
 	return b
 }
@@ -33,20 +37,24 @@ func newBuffer(lossless bool) *buffer {
 func (b *buffer) Write(data []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.lossless && !b.ended && len(b.data) >= losslessBytes {
+	for b.lossless && !b.ended && len(b.data) >= b.limit {
 		b.changed.Wait()
 	}
 	if !b.ended {
 		b.data = append(b.data, data...)
-		b.drop(int64(len(b.data) - agent.OutputBufferBytes))
+		// With some slack, since dropping moves all that stays.
+		if !b.lossless && len(b.data) > b.limit+b.limit/4 {
+			b.drop(int64(len(b.data) - b.limit))
+		}
 		b.changed.Broadcast()
 	}
 	return len(data), nil
 }
 
+// drop reuses the storage, so that a noisy process makes no garbage.
 func (b *buffer) drop(count int64) {
 	count = max(0, min(count, int64(len(b.data))))
-	b.data, b.start = b.data[count:], b.start+count
+	b.data, b.start = b.data[:copy(b.data, b.data[count:])], b.start+count
 }
 
 func (b *buffer) end() {
@@ -77,5 +85,8 @@ func (b *buffer) read(ctx context.Context, query agent.OutputQuery) ([]byte, age
 		b.changed.Wait()
 	}
 	offset = max(b.start, min(offset, size()))
-	return b.data[offset-b.start:], agent.OutputSpan{Start: offset, Ended: b.ended}
+	if !b.lossless {
+		offset = max(offset, size()-int64(b.limit))
+	}
+	return slices.Clone(b.data[offset-b.start:]), agent.OutputSpan{Start: offset, Ended: b.ended}
 }

@@ -61,7 +61,7 @@ func (s *server) launch(spec agent.ProcessSpec, stdin io.Reader) (agent.Process,
 		return agent.Process{}, fmt.Errorf("process %q: %w", spec.ID, fs.ErrExist)
 	}
 	s.dropAbandoned()
-	p := newProcess(spec, streams)
+	p := newProcess(spec, streams, cmp.Or(boot.OutputBytes, agent.OutputBufferBytes))
 	if p.removeSecrets, err = s.secrets.place(spec.SecretFiles, who); err != nil {
 		streams.close()
 		return agent.Process{}, err
@@ -152,7 +152,7 @@ func (s *server) input(_ context.Context, input agent.Input, in io.Reader, _ io.
 	case err != nil || !input.Close:
 		return none, err
 	case p.stdio.terminal:
-		const endOfFile = "\x04"
+		const endOfFile = "\x04\x04" // the first may only end an unfinished line
 		_, err = stdin.WriteString(endOfFile)
 		return none, err
 	}
@@ -172,6 +172,7 @@ func (s *server) signal(_ context.Context, signal agent.Signal) (none wire.None,
 	p, err := s.find(signal.ID)
 	if err == nil {
 		p.signal(unix.Signal(signal.Number))
+		p.awaitTree(signal.Await)
 	}
 	return none, err
 }

@@ -41,11 +41,11 @@ type process struct {
 	abandoned *time.Timer
 }
 
-func newProcess(spec agent.ProcessSpec, streams *stdio) *process {
+func newProcess(spec agent.ProcessSpec, streams *stdio, outputBytes int) *process {
 	return &process{
 		stdio:  streams,
-		stdout: newBuffer(!spec.Background),
-		stderr: newBuffer(!spec.Background),
+		stdout: newBuffer(!spec.Background, outputBytes),
+		stderr: newBuffer(!spec.Background, outputBytes),
 		done:   make(chan struct{}),
 		state:  agent.Process{ID: spec.ID, Title: spec.Title, Background: spec.Background, StartedAt: time.Now(), Running: true},
 	}
@@ -160,6 +160,14 @@ func (p *process) countWaiter(change int) {
 func (p *process) signal(signal unix.Signal) {
 	if p.child.pid != 0 {
 		p.child.signalTree(signal, p.snapshot().Running)
+	}
+}
+
+func (p *process) awaitTree(limit time.Duration) {
+	for deadline := time.Now().Add(limit); p.child.pid != 0 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if len(p.child.members(p.snapshot().Running)) == 0 {
+			return
+		}
 	}
 }
 

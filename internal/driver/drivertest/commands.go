@@ -151,6 +151,21 @@ var processTests = map[string]func(harness){
 		Equal(h, "after the second", h.sleepers(box), "0\n")
 		Must(h, box.EndProcess(h.Context(), "", stubborn))
 	},
+	"a process's children get time to end": func(h harness) {
+		box := h.start("")
+		id := h.background(box, spec.Command{Run: `sh -c 'trap "sleep 0.3; touch clean; exit" TERM; touch up; while :; do sleep 0.1; done'; true`})
+		Eventually(h, "it is up", func() bool { return h.sh(box, "ls") == "up\n" })
+		Must(h, box.EndProcess(h.Context(), "", id))
+		Equal(h, "files", h.sh(box, "ls"), "clean\nup\n")
+	},
+	"noisy processes leave a small sandbox alive": func(h harness) {
+		box := h.startIfEnforced(driver.MemoryLimit, "memory: 32Mi")
+		for i := 0; box != nil && i < 6; i++ {
+			_, err := h.main(box).Wait(h.Context(), h.background(box, spec.Command{Run: "head -c 10000000 /dev/zero; head -c 10000000 /dev/zero >&2"}))
+			Must(h, err)
+			Equal(h, "afterwards", h.sh(box, "probe allocate 4"), "allocated\n")
+		}
+	},
 	"a process is waited for until ready": func(h harness) {
 		box := h.start("startup_timeout_seconds: 30")
 		_, err := box.StartBackground(h.Context(), spec.Command{Run: "sleep 0.3; touch up; sleep 9999"}, runner.Background{Ready: "test -e up"})
