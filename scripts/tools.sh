@@ -87,6 +87,21 @@ bucket_servers() {
   fi
 }
 
+# The tests start a daemon of their own, as root. The system's would change the host's firewall,
+# so it is kept from starting, now and at boot.
+docker_daemon() (
+  [ "$(id -u)" = 0 ] && have apt-get && ! have dockerd || return 0
+  policy=/usr/sbin/policy-rc.d units=(docker.service docker.socket)
+  have containerd || units+=(containerd.service)
+  if [ ! -e $policy ]; then
+    trap 'rm -f $policy' EXIT
+    printf '#!/bin/sh\nexit 101\n' >$policy
+    chmod +x $policy
+  fi
+  from_debian dockerd:docker.io
+  ! have systemctl || systemctl -q disable "${units[@]}"
+)
+
 debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
 
 case ${1-} in
@@ -104,6 +119,7 @@ test)
   debian_base
   from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2
   bucket_servers
+  docker_daemon
   terraform
   tofu
   ;;

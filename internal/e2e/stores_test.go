@@ -1,0 +1,213 @@
+//go:build linux
+
+package e2e_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"gocloud.dev/blob"
+	"gocloud.dev/blob/fileblob"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/servers"
+)
+
+// A store is a kind of bucket. Its server is nil for a directory.
+type store struct {
+	kind   string
+	server *servers.Server
+	// shared is S3's one bucket, since a second would wait for the server to warm up.
+	shared  string
+	missing error
+}
+
+// startStore leaves a missing program for the subtests that need it to report.
+func startStore(t *testing.T, kind, program string, start func(testing.TB) *servers.Server) store {
+	t.Helper()
+	st := store{kind: kind}
+	if _, st.missing = exec.LookPath(program); st.missing != nil {
+		return st
+	}
+	st.server = start(t)
+	st.server.Env().Set(t) // for the test's own look into the buckets
+	if kind == "s3" {
+		st.shared = st.server.NewBucket(t)
+	}
+	return st
+}
+
+// A place is one test's bucket. A remote one is behind a proxy of its own.
+type place struct {
+	store
+	url, dir string
+	proxy    *servers.Proxy
+}
+
+// newPlace gives the stack full credentials.
+func (st store) newPlace(s *stack) place {
+	s.Helper()
+	Need(s, st.missing)
+	p := place{store: st}
+	if st.server == nil {
+		p.dir = filepath.Join(OpenDir(s), "bucket")
+		p.url = bucket.DirectoryURL(p.dir)
+		return p
+	}
+	p.proxy = st.server.Proxy(s)
+	if st.shared == "" {
+		p.url = p.proxy.NewBucket(s)
+	} else {
+		p.url = strings.Replace(st.shared, st.server.Addr, p.proxy.Addr, 1) + "&prefix=" + scratch.RandomID() + "/"
+	}
+	s.env = append(s.env, p.proxy.Env().List()...)
+	return p
+}
+
+// newStack makes a stack whose default bucket is a new one, and also var.bucket.
+func (st store) newStack(t *testing.T, config string) (*stack, place) {
+	t.Helper()
+	s := newStack(t, config)
+	p := st.newPlace(s)
+	s.env = append(s.env, "SANDBOX_BUCKET="+p.url, "TF_VAR_bucket="+p.url, "SANDBOX_ALLOW_UNENFORCED_LIMITS=true")
+	return s, p
+}
+
+// elsewhere makes a stack on a machine with an empty data_dir.
+func (s *stack) elsewhere(config string) *stack {
+	s.Helper()
+	next := s.another(config)
+	next.dataDir = OpenDir(s)
+	return next
+}
+
+// example is elsewhere for a copy of one of the examples.
+func (s *stack) example(name string) *stack {
+	s.Helper()
+	next := s.elsewhere("")
+	Must(s, errors.Join(os.Remove(next.path("setup.tf")), os.Remove(next.path("main.tf"))))
+	Must(s, os.CopyFS(next.dir, os.DirFS(filepath.Join(Root(), "examples", name))))
+	next.env = append(next.env, "TF_VAR_image="+Busybox(s))
+	return next
+}
+
+func (s *stack) collect(args ...string) *exec.Cmd {
+	return s.program(filepath.Join(pluginDir(s), "sandboxctl"), append([]string{"gc"}, args...)...)
+}
+
+// together runs the sequences side by side. It returns the output of each that failed.
+func together(sequences ...[]*exec.Cmd) (failures []string) {
+	var group sync.WaitGroup
+	var mu sync.Mutex
+	for _, sequence := range sequences {
+		group.Go(func() {
+			for _, command := range sequence {
+				if output, err := command.CombinedOutput(); err != nil {
+					mu.Lock()
+					failures = append(failures, string(output)+err.Error())
+					mu.Unlock()
+					return
+				}
+			}
+		})
+	}
+	group.Wait()
+	return failures
+}
+
+func (p place) open(t testing.TB) *bucket.Bucket {
+	t.Helper()
+	opened, err := bucket.Open(p.url, bucket.WithStagingDir(t.TempDir()))
+	Must(t, err)
+	return opened
+}
+
+// objects goes around the provider, to a directory or to S3.
+func (p place) objects(t testing.TB) *blob.Bucket {
+	t.Helper()
+	var objects *blob.Bucket
+	var err error
+	if p.dir != "" {
+		objects, err = fileblob.OpenBucket(p.dir, &fileblob.Options{NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
+	} else {
+		objects, err = blob.OpenBucket(t.Context(), p.url)
+	}
+	Must(t, err)
+	t.Cleanup(func() { _ = objects.Close() })
+	return objects
+}
+
+// stored lists the objects' paths and adds up their sizes.
+func (p place) stored(t testing.TB) (paths []string, size int64) {
+	t.Helper()
+	for listing := p.objects(t).List(nil); ; {
+		object, err := listing.Next(t.Context())
+		if errors.Is(err, io.EOF) {
+			return paths, size
+		}
+		Must(t, err)
+		paths, size = append(paths, object.Key), size+object.Size
+	}
+}
+
+// loseTopLayer deletes the last layer of a name's current version.
+func (p place) loseTopLayer(t testing.TB, name string) {
+	t.Helper()
+	opened := p.open(t)
+	snapshot, err := opened.Snapshot(t.Context(), name)
+	Must(t, err)
+	details, err := opened.Details(t.Context(), snapshot.Current())
+	Must(t, err)
+	layer := details.ImageBlobs[len(details.ImageBlobs)-1].Digest
+	if p.kind != "registry" {
+		Must(t, p.objects(t).Delete(t.Context(), "blobs/sha256/"+layer.Hex))
+		return
+	}
+	repository := strings.TrimPrefix(p.url, "oci://"+p.proxy.Addr)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodDelete, "http://"+p.proxy.Addr+"/v2"+repository+"/blobs/"+layer.String(), nil)
+	Must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	Must(t, err)
+	Must(t, response.Body.Close())
+	Equal(t, "deleting the layer", response.StatusCode, http.StatusAccepted)
+}
+
+func TestSharedBuckets(t *testing.T) {
+	file := store{kind: "file"}
+	s3 := startStore(t, "s3", "weed", servers.S3)
+	registry := startStore(t, "registry", "docker-registry", func(t testing.TB) *servers.Server { return servers.Registry(t, servers.RegistryOptions{}) })
+	gcs := startStore(t, "gcs", "fake-gcs-server", servers.GCS)
+	azure := startStore(t, "azure", "azurite-blob", servers.Azure)
+	on := func(t *testing.T, name string, test func(*testing.T, store), stores ...store) {
+		for _, st := range stores {
+			t.Run(name+" on "+st.kind, func(t *testing.T) { test(t, st) })
+		}
+	}
+	t.Run("running", func(t *testing.T) {
+		on(t, "eight processes", testEightProcesses, file, s3, registry)
+		on(t, "retention", testRetention, file, s3, registry)
+		on(t, "outages", testOutages, s3, registry)
+		on(t, "repair", testRepair, file, s3, registry)
+		on(t, "failed upload", testFailedUpload, file, s3, registry)
+		on(t, "fresh runner", testFreshRunner, file, s3, registry)
+		on(t, "reader in a loop", testReaderInALoop, file, s3, registry)
+		on(t, "racing creators", testRacingCreators, file, s3)
+		on(t, "long listing", testLongListing, file, s3, registry)
+		on(t, "destroy", testDestroySparesOthers, file, s3, registry)
+		on(t, "other tools", testOtherToolsPull, registry)
+		on(t, "aliases", testAliasesAndListings, file)
+		for _, pair := range [][2]store{{file, file}, {s3, registry}, {registry, s3}, {gcs, azure}, {azure, gcs}} {
+			t.Run("examples from "+pair[0].kind+" to "+pair[1].kind, func(t *testing.T) { testExamples(t, pair[0], pair[1]) })
+		}
+	})
+	t.Run("stopped", func(t *testing.T) { on(t, "refresh", testStoppedStore, s3, registry) })
+}
