@@ -111,10 +111,13 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 	if err == nil {
 		found, err = engine.InspectSnapshot(ctx, in, model.Name.ValueString(), model.Digest.ValueString())
 	}
+	if err == nil && found.Snapshot.Alias && !model.Digest.IsNull() { // the name is an alias's now, and not this resource's to delete
+		err = bucket.ErrNotFound
+	}
 	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
 		return
 	}
-	if found.Snapshot.Alias && model.Digest.IsNull() {
+	if found.Snapshot.Alias {
 		resp.Diagnostics.AddError("Could not import", model.Name.String()+" is an alias; import it as a sandbox_snapshot_alias")
 		return
 	}

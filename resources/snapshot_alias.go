@@ -101,6 +101,10 @@ func (r *snapshotAlias) Read(ctx context.Context, req resource.ReadRequest, resp
 	if err == nil {
 		found, err = engine.InspectSnapshot(ctx, in, model.Name.ValueString(), "")
 	}
+	if err == nil && !found.Snapshot.Alias && model.Source.IsNull() {
+		resp.Diagnostics.AddError("Could not import", model.Name.String()+" is a snapshot; import it as a sandbox_snapshot")
+		return
+	}
 	if err == nil && !found.Snapshot.Alias { // the name is a snapshot's now, and not this resource's to delete
 		err = bucket.ErrNotFound
 	}

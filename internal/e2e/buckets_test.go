@@ -264,11 +264,19 @@ output "live" { value = data.sandbox_snapshots.live.names }
 output "none" { value = [data.sandbox_templates.none.names, data.sandbox_templates.none.templates] }
 output "result" { value = data.sandbox_snapshot.stable.results.write.stdout }`)
 	other.applyFails(fmt.Sprintf("terraform import sandbox_snapshot_alias.stable '%s#stable'", p.url))
+	other.expect(1, other.command("import", "sandbox_snapshot_alias.stable", "app"), "import it as a sandbox_snapshot")
 	other.expect(0, other.command("import", "sandbox_snapshot_alias.stable", p.url+"#stable"))
 	other.apply("0 added, 0 changed")
 	other.outputs(map[string]string{
 		"all": fmt.Sprintf(`[["app",false,%q],["stable",true,%q]]`, image, image), "live": `["stable"]`, "none": "[[],[]]", "result": "v1\n",
 	})
+
+	// Once the name app is someone else's alias, it is not the first stack's to destroy.
+	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app"))
+	s.another(fmt.Sprintf("resource \"sandbox_snapshot_alias\" \"app\" {\nname = \"app\"\nsource = %q\n}", image)).apply()
+	s.expect(0, s.command("destroy", "-auto-approve", "-target=sandbox_snapshot.app"))
+	_, err := p.open(t).Snapshot(t.Context(), "app")
+	Must(t, err)
 }
 
 func TestRegistryBucketWithALogin(t *testing.T) {
