@@ -93,6 +93,11 @@ func (b Baker) bake(ctx context.Context, job Job) (bucket.Details, error) {
 	if err := b.Bucket.Publish(ctx, job.Entry, details, job.Mode, bucket.Keep(job.Retention)); err != nil {
 		return bucket.Details{}, err
 	}
+	if job.Mode == bucket.Replace && !intact { // this was a repair
+		if err := b.Bucket.DropIncomplete(ctx, job.Entry.Name); err != nil {
+			b.Warn("Versions that have lost a blob may still be listed: " + err.Error())
+		}
+	}
 	b.logf("published %s as %s", job.Entry.Name, details.Template.Image)
 	return details, nil
 }

@@ -114,6 +114,27 @@ func (b *Bucket) collectAlone(ctx context.Context) (garbage, error) {
 	return found, b.wrap(b.store.deleteContent(ctx, found.content))
 }
 
+// DropIncomplete takes off a name the older versions that have lost a blob. They could not be
+// rolled back to, and would count towards the versions that it keeps.
+func (b *Bucket) DropIncomplete(ctx context.Context, name string) error {
+	snapshot, err := b.Snapshot(ctx, name)
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	var dropped []DroppedVersion
+	for _, version := range snapshot.Versions[1:] {
+		if _, intact, err := b.Intact(ctx, version); err != nil {
+			return err
+		} else if !intact {
+			dropped = append(dropped, DroppedVersion{name, version.Digest})
+		}
+	}
+	if len(dropped) == 0 {
+		return nil
+	}
+	return b.trim(ctx, name, dropped)
+}
+
 func (b *Bucket) trim(ctx context.Context, name string, dropped []DroppedVersion) error {
 	return ignoreNotFound(updateRecord(ctx, b, recordKey{KindSnapshot, name}, Replace, func(record *Snapshot) error {
 		if len(record.Versions) == 0 {

@@ -67,6 +67,7 @@ func testRepair(t *testing.T, st store) {
 	s.apply()
 	p.loseTopLayer(t, "app")
 	s.apply(`"incomplete" -> "ready"`, "0 added, 3 changed")
+	s.restores("app=v1 stable=v1")
 
 	image := s.output("image")
 	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app"))
