@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what `make demo`, `make test` or `make lint` lacks. Debian's packages go on the
-# system where root or sudo allows, and everything else goes under .tools.
+# Installs what `make demo`, `make test`, `make test-vm` or `make lint` lacks. Debian's packages
+# go on the system where root or sudo allows, and everything else goes under .tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TOOLS=$PWD/.tools
@@ -51,7 +51,7 @@ unpack_debian() {
   [ ! -d "$dir/root" ] || find "$dir/root" -path '*bin/*' -type f -exec ln -sf {} "$TOOLS/bin/" \;
 }
 
-# from_conda PROGRAM PACKAGE=VERSION
+# from_conda PROGRAM PACKAGE=VERSION [PROGRAM_IN_THE_PACKAGE]
 from_conda() {
   local conda
   ! have "$1" || return 0
@@ -60,7 +60,7 @@ from_conda() {
   warn "installing $2"
   rm -rf "$TOOLS/conda/$1"
   "$conda" create -y -q -p "$TOOLS/conda/$1" --override-channels -c conda-forge "$2" >/dev/null
-  ln -sf "$TOOLS/conda/$1/bin/$1" "$TOOLS/bin/"
+  ln -sf "$TOOLS/conda/$1/bin/${3:-$1}" "$TOOLS/bin/$1"
 }
 
 terraform() { from_conda terraform terraform=1.15.5; }
@@ -121,11 +121,17 @@ test)
   bucket_servers
   docker_daemon
   terraform
+  from_conda terraform-latest terraform=1.15.5 terraform # for actions, whatever is on PATH
   tofu
+  ;;
+vm)
+  debian_base
+  from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
+  [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
   ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
-  echo "usage: $0 demo|test|lint" >&2
+  echo "usage: $0 demo|test|vm|lint" >&2
   exit 2
   ;;
 esac
