@@ -73,9 +73,11 @@ runtime() {
   [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
 }
 
-# The S3 server is real. The other two are emulators.
+# The S3 server and the registry are real. The other two are emulators.
 bucket_servers() {
   from_conda weed seaweedfs=4.18
+  # Installing it would start a registry on the host.
+  have docker-registry || ! have apt-get || unpack_debian docker-registry
   if ! have fake-gcs-server; then
     warn "installing fake-gcs-server"
     GOBIN=$TOOLS/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
@@ -98,8 +100,8 @@ docker_daemon() (
     printf '#!/bin/sh\nexit 101\n' >$policy
     chmod +x $policy
   fi
-  from_debian dockerd:docker.io
-  ! have systemctl || systemctl -q disable "${units[@]}"
+  from_debian dockerd:docker.io || { warn "docker.io could not be installed"; return 0; }
+  ! have systemctl || systemctl -q disable "${units[@]}" || warn "disable ${units[*]} yourself"
 )
 
 debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
@@ -117,7 +119,7 @@ demo)
 test)
   runtime
   debian_base
-  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci docker-registry:docker-registry git:git skopeo:skopeo ip:iproute2 runsc:runsc
+  from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci git:git ssh:openssh-client skopeo:skopeo ip:iproute2 runsc:runsc
   bucket_servers
   docker_daemon
   terraform

@@ -57,6 +57,12 @@ func (c collection) bucket(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if exists, err := in.Exists(ctx); err != nil || !exists {
+		if err == nil {
+			fmt.Printf("there is no bucket at %s; name one with --bucket\n", in.URL)
+		}
+		return err
+	}
 	found, err := in.Collect(ctx, c.dryRun)
 	if err != nil {
 		return err
