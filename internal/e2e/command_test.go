@@ -100,7 +100,7 @@ resource "sandbox_command" "look" {
     id -un
     touch /file 2>&1 || :
     touch /tmp/file ./file
-    echo "$(tail -n +2 /proc/net/route | wc -l) routes"
+    echo "$(tail -n +2 /proc/net/route | grep -vc '^lo') routes but through loopback"
     nc -w 5 127.0.0.1 `+port+` </dev/null 2>&1 | grep -o refused || :
     probe allocate 512 || echo "allocating: $?"
   EOT
@@ -108,7 +108,7 @@ resource "sandbox_command" "look" {
 output "seen" { value = join("---", distinct([for command in sandbox_command.look : command.stdout])) }`)
 	s.needLimits()
 	s.apply()
-	Equal(t, "what they saw", s.output("seen"), "nobody\ntouch: /file: Read-only file system\n0 routes\nrefused\nallocating: 137\n")
+	Equal(t, "what they saw", s.output("seen"), "nobody\ntouch: /file: Read-only file system\n0 routes but through loopback\nrefused\nallocating: 137\n")
 
 	s.configure(limitedCommand)
 	s.edit("id -un", "probe allocate 512")

@@ -20,9 +20,9 @@ func TestBadArgumentsFailThePlan(t *testing.T) {
 		named    = `name = "a"; image = local.base; `
 	)
 	cases := []struct{ block, arguments, want string }{
-		{command, `run = "true"`, "one of instance, template and image is required"},
+		{command, `run = "true"`, "one of template, image and instance is required"},
 		{command, `image = local.base`, "set one of run, argv and code"},
-		{command, runnable + `template = "shell"`, "keep one of instance, template and image"},
+		{command, runnable + `template = "shell"`, "keep one of template, image and instance"},
 		{command, runnable + `argv = ["true"]`, "keep one of run, argv and code"},
 		{command, runnable + `cwd = "src"`, `start it with a slash, as in "/workspace/src"`},
 		{command, runnable + `timeout_seconds = 0`, "write a whole number from 1"},
@@ -36,13 +36,13 @@ func TestBadArgumentsFailThePlan(t *testing.T) {
 		{command, `template = "box.yaml"; run = "true"`, `file("box.yaml")`},
 		{command, `template = "files-only"; run = "true"`, "use a template that allows commands"},
 		{snapshot, `name = "My App"; image = local.base`, `such as "my-app"`},
-		{snapshot, `name = "a"`, "one of image and template is required"},
+		{snapshot, `name = "a"`, "one of image, template and instance is required"},
 		{snapshot, named + `bucket = "/srv/b"`, `write "file:///srv/b"`},
 		{snapshot, named + `memory = 256`, `write "256Mi" or "256Gi"`},
 		{snapshot, named + `compression = "xz"`, `write "zstd" or "gzip"`},
 		{snapshot, named + `platform = "windows/amd64"`, `write "linux/amd64" or "linux/arm64"`},
 		{snapshot, named + `timeouts = { create = "soon" }`, `such as "300ms"`},
-		{snapshot, named + `steps = [{ name = "a" }]`, "give it files, or one of run, argv and code"},
+		{snapshot, named + `steps = [{ name = "a" }]`, "give it files, git, or one of run, argv and code"},
 		{snapshot, named + `steps = [{ name = "a", inline_files = { "/tmp/a" = "" } }]`, "put it elsewhere"},
 		{snapshot, named + `steps = [{ name = "a", run = "true" }]; checks = [{ name = "a", run = "true" }]`, "give each its own name"},
 		{template, `name = "python"; image = local.base`, `set extends = "python"`},

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -154,15 +155,18 @@ func (s *Server) Start(t testing.TB) {
 	process.Dir, process.Stdout, process.Stderr = s.Dir, log, log
 	process.Env = append(os.Environ(), s.env.List()...)
 	dieWithParent(process)
-	if err := process.Start(); err != nil {
+	started, exited, restarted := make(chan error), make(chan struct{}), s.exited != nil
+	go func() {
+		// The parent that it dies with is this thread, which another test could otherwise take and end.
+		runtime.LockOSThread()
+		defer close(exited)
+		started <- process.Start()
+		_ = process.Wait() // it only ever ends by failing or being killed
+	}()
+	if err := <-started; err != nil {
 		t.Fatal(err)
 	}
-	exited, restarted := make(chan struct{}), s.exited != nil
 	s.process, s.exited = process, exited
-	go func() {
-		_ = process.Wait() // it only ever ends by failing or being killed
-		close(exited)
-	}()
 	if problem := s.await(restarted); problem != "" {
 		output, _ := os.ReadFile(log.Name())
 		t.Fatalf("%s %s; its log ends with:\n%s", s.program, problem, output[max(0, len(output)-4096):])
