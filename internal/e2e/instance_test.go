@@ -169,9 +169,15 @@ func hashOfFile(t *testing.T, path string) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-// peakMiB is the most memory that a finished command, or any child that it waited for, held.
-func peakMiB(command *exec.Cmd) int64 {
-	return command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10 // always so on Linux
+// peakMiB runs a command, and returns the most memory that it or any child that it waited for
+// held. A small program starts it, since Linux would count the memory of this one in.
+func (s *stack) peakMiB(command *exec.Cmd) int {
+	s.Helper()
+	peak, err := s.program(LinuxProgram(s, "./internal/testenv/probe"), append([]string{"peak"}, command.Args...)...).Output()
+	Must(s, err)
+	mebibytes, err := strconv.Atoi(string(peak))
+	Must(s, err)
+	return mebibytes
 }
 
 func TestLargeFileAndDrift(t *testing.T) {
@@ -189,15 +195,13 @@ resource "sandbox_file" "small" {
 }
 output "sha256" { value = sandbox_file.big.sha256 }`)
 	Run(t, "sh", "-c", `head -c 1G /dev/urandom >"$0"`, s.path("big"))
-	apply := s.command("apply", "-auto-approve")
-	s.expect(0, apply)
+	apply := s.peakMiB(s.command("apply", "-auto-approve"))
 	id := s.output("id")
-	download := s.sandboxctl("cp", id+":/data/big", "back")
-	s.expect(0, download)
+	download := s.peakMiB(s.sandboxctl("cp", id+":/data/big", "back"))
 	s.outputs(map[string]string{"sha256": hashOfFile(t, s.path("big"))})
 	Equal(t, "the copy", hashOfFile(t, s.path("back")), s.output("sha256"))
-	t.Logf("peak MiB: apply %d, download %d", peakMiB(apply), peakMiB(download))
-	Equal(t, "memory is flat", max(peakMiB(apply), peakMiB(download)) < 250, true)
+	t.Logf("peak MiB: apply %d, download %d", apply, download)
+	Equal(t, "memory is flat", max(apply, download) < 250, true)
 
 	s.write("big", "now small")
 	s.apply("1 changed")

@@ -1,12 +1,13 @@
 //go:build linux
 
-// Command probe does, inside a test's sandbox, what BusyBox cannot.
+// Command probe does, for tests, what BusyBox cannot.
 package main
 
 import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,7 +19,7 @@ import (
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 3 {
-		log.Fatal("usage: probe (list DIR | mutate SEED DIR | allocate MIB | spin MILLISECONDS)")
+		log.Fatal("usage: probe (list DIR | mutate SEED DIR | allocate MIB | spin MILLISECONDS | peak COMMAND...)")
 	}
 	number, _ := strconv.Atoi(os.Args[2])
 	switch os.Args[1] {
@@ -32,6 +33,11 @@ func main() {
 			memory[i] = 1
 		}
 		fmt.Println("allocated")
+	case "peak":
+		command := exec.Command(os.Args[2], os.Args[3:]...)
+		command.Stderr = os.Stderr
+		must(command.Output())
+		fmt.Print(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10)
 	case "spin":
 		fmt.Println(spin(time.Duration(number) * time.Millisecond))
 	}
