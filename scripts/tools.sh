@@ -89,8 +89,8 @@ bucket_servers() {
   fi
 }
 
-# The tests start a daemon of their own, as root. The system's would change the host's firewall,
-# so it is kept from starting, now and at boot.
+# The tests start daemons of their own, as root. The system's Docker would change the host's
+# firewall, so it is kept from starting, now and at boot.
 docker_daemon() (
   [ "$(id -u)" = 0 ] && have apt-get && ! have dockerd || return 0
   policy=/usr/sbin/policy-rc.d units=(docker.service docker.socket)
@@ -103,6 +103,29 @@ docker_daemon() (
   from_debian dockerd:docker.io || { warn "docker.io could not be installed"; return 0; }
   ! have systemctl || systemctl -q disable "${units[@]}" || warn "disable ${units[*]} yourself"
 )
+
+cluster() {
+  local dir=$TOOLS/cluster k8s=1.34.3 agent_sandbox=v1.0.13 source
+  scripts/cluster.sh check 2>/dev/null && have micromamba || return 0
+  docker_daemon # for its containerd
+  from_debian runsc:runsc iptables-nft:iptables ip:iproute2 pgrep:procps openssl:openssl curl:curl
+  if [ ! -x "$dir/conda/bin/kubelet" ]; then
+    warn "installing Kubernetes $k8s"
+    micromamba create -y -q -p "$dir/conda" --override-channels -c conda-forge kubernetes-server=$k8s \
+      kubernetes-node=$k8s kubernetes-client=$k8s etcd=3.4.16 cni-plugins=1.3.0 runc=1.4.1 jq >/dev/null
+  fi
+  if [ ! -x "$dir/bin/kube-network-policies" ]; then
+    warn "building kube-network-policies"
+    GOBIN=$dir/bin go install sigs.k8s.io/kube-network-policies/cmd@v0.8.0
+    mv "$dir/bin/cmd" "$dir/bin/kube-network-policies"
+  fi
+  if [ ! -x "$dir/bin/agent-sandbox-controller" ]; then
+    warn "building the Agent Sandbox controller"
+    source=$(go mod download -json sigs.k8s.io/agent-sandbox@$agent_sandbox | "$dir/conda/bin/jq" -r .Dir)
+    install -D -m644 -t "$dir/crds" "$source"/k8s/crds/*.yaml
+    GOBIN=$dir/bin go install sigs.k8s.io/agent-sandbox/cmd/agent-sandbox-controller@$agent_sandbox
+  fi
+}
 
 debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
 
@@ -122,10 +145,12 @@ test)
   from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci git:git ssh:openssh-client skopeo:skopeo ip:iproute2 runsc:runsc
   bucket_servers
   docker_daemon
+  cluster
   terraform
   from_conda terraform-latest terraform=1.15.5 terraform # for actions, whatever is on PATH
   tofu
   ;;
+cluster) cluster ;;
 vm)
   debian_base
   from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
@@ -133,7 +158,7 @@ vm)
   ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
-  echo "usage: $0 demo|test|vm|lint" >&2
+  echo "usage: $0 demo|test|cluster|vm|lint" >&2
   exit 2
   ;;
 esac
