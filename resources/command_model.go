@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
@@ -34,8 +35,8 @@ func commandArgumentAttributes(stored bool) tfschema.Attributes {
 // A decodedCommand is as much of a command as the configuration gives so far.
 type decodedCommand struct {
 	engine.CommandJob
-	// throwaway holds the template, when the command has one and it is known.
-	throwaway  []spec.Template
+	// throwaway holds the sandbox to start, when the command has a template and it is known.
+	throwaway  []driver.Demand
 	filesKnown bool
 }
 
@@ -50,7 +51,8 @@ func (m commandArguments) decode(diags *diag.Diagnostics, outputFiles types.List
 	decoded.filesKnown, decoded.Secrets = !files.Unknown, m.Secrets.Decode(&d)
 	d.Problems.Check("", decoded.ValidateParts())
 	if template := m.resolve(&d); template != nil {
-		decoded.Template, decoded.throwaway = *template, []spec.Template{*template}
+		decoded.Template = *template
+		decoded.throwaway = []driver.Demand{decoded.Demand()}
 		d.Problems.Check("", decoded.ValidateUnder(*template))
 	}
 	files.Report(diags)

@@ -103,7 +103,7 @@ func (r *instance) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 	tfschema.Recompute(diags, req.Config, &resp.Plan)
 	if known {
 		diags.Append(resp.Plan.SetAttribute(ctx, path.Root("spec"), job.Template.Spec())...)
-		warning, err := r.engine.CheckRunnable(ctx, job.Template)
+		warning, err := r.engine.CheckRunnable(ctx, driver.Demand{Template: job.Template, Purpose: driver.ForInstance})
 		tfschema.Enforceable(diags, warning, err)
 	}
 	if !req.State.Raw.IsNull() && !model.Termination.Equal(prior.Termination) {

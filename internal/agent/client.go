@@ -5,13 +5,18 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
 // A Client talks to one agent. A missing process or file is fs.ErrNotExist, and a
 // call that got no reply is wire.ErrBroken.
-type Client struct{ Dial wire.Dialer }
+type Client struct {
+	Dial wire.Dialer
+	// Resume repeats a call that broke, where that is harmless. It suits a Dial that reconnects.
+	Resume bool
+}
 
 // Boot sets the container up and starts its command.
 func (c Client) Boot(ctx context.Context, boot Boot) error {
@@ -21,23 +26,34 @@ func (c Client) Boot(ctx context.Context, boot Boot) error {
 
 // Start starts a process. It reads stdin, to the end, only in the mode StdinData.
 func (c Client) Start(ctx context.Context, spec ProcessSpec, stdin io.Reader) (Process, error) {
-	return MethodStart.Stream(ctx, c.Dial, spec, stdin, io.Discard)
+	process, err := MethodStart.Stream(ctx, c.Dial, spec, stdin, io.Discard)
+	if c.Resume && errors.Is(err, wire.ErrBroken) {
+		// Perhaps only the reply was lost. The request is never sent again.
+		processes, _ := c.Processes(ctx) // the first error stands
+		if i := slices.IndexFunc(processes, func(p Process) bool { return p.ID == spec.ID }); i >= 0 {
+			return processes[i], nil
+		}
+	}
+	return process, err
 }
 
 // Wait returns once the process has exited, whatever became of its children.
 func (c Client) Wait(ctx context.Context, id string) (Process, error) {
-	return MethodWait.Call(ctx, c.Dial, id)
+	return repeatable(ctx, c, MethodWait, id)
 }
 
 // Processes lists what was started and not forgotten, oldest first.
 func (c Client) Processes(ctx context.Context) ([]Process, error) {
-	return MethodProcesses.Call(ctx, c.Dial, wire.None{})
+	return repeatable(ctx, c, MethodProcesses, wire.None{})
 }
 
 // Output returns the part of a stream that the agent holds from the query's offset on.
 func (c Client) Output(ctx context.Context, query OutputQuery) ([]byte, OutputSpan, error) {
 	var data cappedBuffer
-	span, err := MethodOutput.Stream(ctx, c.Dial, query, nil, &data)
+	span, err := resumed(ctx, c, func(dial wire.Dialer) (OutputSpan, error) {
+		data.buffer.Reset()
+		return MethodOutput.Stream(ctx, dial, query, nil, &data)
+	})
 	return data.buffer.Bytes(), span, err
 }
 
@@ -58,7 +74,7 @@ func (c Client) Input(ctx context.Context, input Input, data io.Reader) error {
 
 // Resize changes the size of a process's terminal.
 func (c Client) Resize(ctx context.Context, resize Resize) error {
-	_, err := MethodResize.Call(ctx, c.Dial, resize)
+	_, err := repeatable(ctx, c, MethodResize, resize)
 	return err
 }
 
@@ -70,7 +86,7 @@ func (c Client) Signal(ctx context.Context, signal Signal) error {
 
 // Forget drops a process and its output. One that still runs is killed with its tree.
 func (c Client) Forget(ctx context.Context, id string) error {
-	_, err := MethodForget.Call(ctx, c.Dial, id)
+	_, err := repeatable(ctx, c, MethodForget, id)
 	return err
 }
 
@@ -82,12 +98,12 @@ func (c Client) Read(ctx context.Context, path string, w io.Writer) error {
 
 // Describe says what path leads to, without reading it.
 func (c Client) Describe(ctx context.Context, path string) (FileInfo, error) {
-	return MethodDescribe.Call(ctx, c.Dial, path)
+	return repeatable(ctx, c, MethodDescribe, path)
 }
 
 // Stat is Describe with the hash of the content.
 func (c Client) Stat(ctx context.Context, path string) (FileInfo, error) {
-	return MethodStat.Call(ctx, c.Dial, path)
+	return repeatable(ctx, c, MethodStat, path)
 }
 
 // Write unpacks a tar of files, directories and links at the container's root.

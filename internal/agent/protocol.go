@@ -37,6 +37,8 @@ const (
 	Threads = 12
 	// OutputBufferBytes is how much of each stream the agent holds.
 	OutputBufferBytes = 2 << 20
+	// SecretDir holds secret files. It must be in memory, and the agent must be able to write there.
+	SecretDir = "/dev/.secrets"
 )
 
 // Boot sets a container up. No other call works before it, and it works once.
@@ -53,6 +55,8 @@ type Boot struct {
 	OutputBytes int `json:"output_bytes,omitempty"`
 	// ReserveThreads makes the agent take its Threads before a workload can use up the limit.
 	ReserveThreads bool `json:"reserve_threads,omitempty"`
+	// TrackChanges makes a resident agent list the files first, which Changes needs.
+	TrackChanges bool `json:"track_changes,omitempty"`
 }
 
 // StdinMode says what a process reads.

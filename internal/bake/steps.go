@@ -142,7 +142,7 @@ func (b Baker) runChecks(ctx context.Context, recipe Recipe, snapshot string) ([
 			return nil, err
 		}
 		var outcome runner.Outcome
-		err = launcher.Throwaway(ctx, runner.Request{Template: recipe.CheckTemplate(snapshot), Purpose: driver.ForBake}, func(box *runner.Box) (err error) {
+		err = launcher.Throwaway(ctx, runner.Request{Template: recipe.CheckTemplate(snapshot), Purpose: driver.ForCheck}, func(box *runner.Box) (err error) {
 			options := b.commandOptions(recipe, check.Secrets)
 			options.IsCheck = true
 			outcome, err = box.Run(ctx, check.Command, options)

@@ -79,7 +79,7 @@ func (a *app) run() *cobra.Command {
 		if err != nil {
 			return exitError{exitCouldNotRun, fmt.Errorf("--template: %w", err)}
 		}
-		if warning, _ := a.CheckRunnable(command.Context(), template); warning != "" { // starting it reports any error
+		if warning, _ := a.CheckRunnable(command.Context(), driver.Demand{Template: template, Purpose: driver.ForCommand}); warning != "" { // starting it reports any error
 			fmt.Fprintln(os.Stderr, "sandboxctl:", warning)
 		}
 		return a.execute(command.Context(), "", template, args, flags)

@@ -11,22 +11,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
-// A Feature is something that not every driver or host can do, named as its argument is.
-type Feature string
-
-// The features.
-const (
-	CPULimit      Feature = "cpu"
-	MemoryLimit   Feature = "memory"
-	ProcessLimit  Feature = "max_processes"
-	StorageLimit  Feature = "ephemeral_storage"
-	Sidecars      Feature = "sidecars"
-	NetworkPolicy Feature = "network_policy"
-)
-
-// Features lists them all.
-var Features = []Feature{CPULimit, MemoryLimit, ProcessLimit, StorageLimit, Sidecars, NetworkPolicy}
-
 // A Lack explains a missing feature.
 type Lack struct {
 	// Why gives the cause and the fix.
@@ -42,6 +26,10 @@ type Capabilities struct {
 	// Notes describe the host, for `sandboxctl doctor`.
 	Notes []string
 	Lacks map[Feature]Lack
+	// Refuse, when set, judges the values in a demand, such as an address range.
+	Refuse func(Demand) error
+	// Warning, when set, goes with every sandbox.
+	Warning string
 }
 
 // Has reports whether a feature is enforced.
@@ -50,26 +38,14 @@ func (c Capabilities) Has(feature Feature) bool {
 	return !lacking
 }
 
-// Check refuses a template that asks for more than the driver enforces. It returns a
-// warning for what the user has waived.
-func (c Capabilities) Check(t spec.Template) (warning string, err error) {
-	needs := map[Feature]bool{Sidecars: len(t.Sidecars) > 0, NetworkPolicy: t.NetworkPolicy != nil}
-	limits := []spec.Limits{t.Limits}
-	for _, sidecar := range t.Sidecars {
-		limits = append(limits, sidecar.Limits)
-	}
-	for _, l := range limits {
-		needs[CPULimit] = needs[CPULimit] || l.CPU > 0
-		needs[MemoryLimit] = needs[MemoryLimit] || l.Memory > 0
-		needs[ProcessLimit] = needs[ProcessLimit] || l.MaxProcesses > 0
-		needs[StorageLimit] = needs[StorageLimit] || l.EphemeralStorage > 0
-	}
-
+// Check refuses a demand for more than the driver enforces. It returns a warning for what
+// the user has waived.
+func (c Capabilities) Check(demand Demand) (warning string, err error) {
 	var waived []string
 	refused := map[string][]string{}
 	for _, feature := range Features {
 		switch lack, lacking := c.Lacks[feature]; {
-		case !lacking || !needs[feature]:
+		case !lacking || !demand.Needs(feature):
 		case lack.Waived:
 			waived = append(waived, string(feature))
 		default:
@@ -80,7 +56,10 @@ func (c Capabilities) Check(t spec.Template) (warning string, err error) {
 	for _, why := range slices.Sorted(maps.Keys(refused)) {
 		problems.Addf("", "the %s driver cannot enforce %s here: %s", c.Driver, strings.Join(refused[why], " and "), why)
 	}
-	if len(waived) > 0 {
+	if c.Refuse != nil {
+		problems.Check("", c.Refuse(demand))
+	}
+	if warning = c.Warning; len(waived) > 0 {
 		warning = fmt.Sprintf("The %s driver will not enforce %s on this host, because allow_unenforced_limits is set.", c.Driver, strings.Join(waived, " and "))
 	}
 	return warning, problems.Err()

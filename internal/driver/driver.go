@@ -144,6 +144,7 @@ const (
 	ForInstance Purpose = "instance"
 	ForCommand  Purpose = "command"
 	ForBake     Purpose = "bake"
+	ForCheck    Purpose = "check"
 )
 
 // Info is the state of a sandbox.
@@ -158,26 +159,3 @@ type Info struct {
 	// Denials are those since the start, where the driver knows them.
 	Denials []egress.Denial
 }
-
-// An Ending says why a sandbox no longer runs.
-type Ending struct {
-	Status Status
-	// Reason completes the sentence "The sandbox ...".
-	Reason string
-}
-
-func (e *Ending) Error() string { return "the sandbox " + e.Reason }
-
-// Status is the one word for a sandbox's state that users see.
-type Status string
-
-// The statuses.
-const (
-	Running Status = "running"
-	// Exited means that the template's command has.
-	Exited  Status = "exited"
-	Expired Status = "expired"
-	Stopped Status = "stopped"
-	// Failed covers a sandbox that was killed, passed a limit or was lost to a reboot.
-	Failed Status = "failed"
-)

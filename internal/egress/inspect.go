@@ -18,7 +18,7 @@ const drainTimeout = 5 * time.Second
 type inspection struct {
 	gateway *Gateway
 	target  Target
-	client  *net.TCPConn
+	client  net.Conn
 	server  net.Conn
 	input   *bufio.Reader
 
@@ -29,7 +29,7 @@ type inspection struct {
 	firstStatus chan int
 }
 
-func newInspection(g *Gateway, target Target, client *net.TCPConn, server net.Conn) *inspection {
+func newInspection(g *Gateway, target Target, client net.Conn, server net.Conn) *inspection {
 	return &inspection{
 		gateway: g, target: target, client: client, server: server,
 		input: bufio.NewReader(client), firstStatus: make(chan int, 1),

@@ -25,7 +25,7 @@ func (g *Gateway) serveRedirected(ctx context.Context, client *net.TCPConn) {
 	g.serveConnection(ctx, client, destination)
 }
 
-func (g *Gateway) serveConnection(ctx context.Context, client *net.TCPConn, destination netip.AddrPort) {
+func (g *Gateway) serveConnection(ctx context.Context, client net.Conn, destination netip.AddrPort) {
 	server, target, err := g.connect(ctx, destination)
 	if denial, denied := errors.AsType[Denial](err); denied {
 		g.log.add(denial)
@@ -34,6 +34,10 @@ func (g *Gateway) serveConnection(ctx context.Context, client *net.TCPConn, dest
 		refuse(client, err)
 		return
 	}
+	g.relay(ctx, client, server, target)
+}
+
+func (g *Gateway) relay(ctx context.Context, client, server net.Conn, target Target) {
 	defer closeWith(ctx, server)()
 	if g.needsInspection(target) {
 		newInspection(g, target, client, server).run()
@@ -76,7 +80,7 @@ func reset(conn net.Conn) {
 }
 
 // refuse tells an HTTP client why it gets no connection, and resets any other.
-func refuse(client *net.TCPConn, cause error) {
+func refuse(client net.Conn, cause error) {
 	_ = client.SetReadDeadline(time.Now().Add(refusalWait))
 	line, _ := bufio.NewReader(client).ReadSlice('\n')
 	if !strings.Contains(string(line), " HTTP/1.") {
@@ -86,7 +90,7 @@ func refuse(client *net.TCPConn, cause error) {
 	sendRefusal(client, cause)
 }
 
-func sendRefusal(client *net.TCPConn, cause error) {
+func sendRefusal(client net.Conn, cause error) {
 	// Dial errors name the host's resolver and proxy, which the sandbox has no need to know.
 	if failure, ok := errors.AsType[*net.OpError](cause); ok {
 		cause = failure.Err

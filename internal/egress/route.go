@@ -21,12 +21,20 @@ const (
 // connect opens the connection that the sandbox meant by destination. The target it returns
 // has the address that was judged, if there was one. A refusal by the rules is a Denial.
 func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (net.Conn, Target, error) {
+	target := Target{Addr: destination.Addr().Unmap(), Port: destination.Port()}
+	if name, found := g.standIns.name(target.Addr); found {
+		target = Target{Name: name, Port: target.Port}
+	}
+	return g.connectTo(ctx, target)
+}
+
+// connectTo takes a target that has a name or an address, but not both.
+func (g *Gateway) connectTo(ctx context.Context, target Target) (net.Conn, Target, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	target := Target{Addr: destination.Addr().Unmap(), Port: destination.Port()}
-	host := target.Addr.String()
-	if name, found := g.standIns.name(target.Addr); found {
-		target, host = Target{Name: name, Port: target.Port}, name
+	host := target.Name
+	if target.Addr.IsValid() {
+		host = target.Addr.String()
 	}
 	if reason := g.decide(target); reason != Allowed {
 		return nil, target, newDenial(host, target.Port, reason)

@@ -42,6 +42,11 @@ type CommandResult struct {
 
 const maxOutputFiles = 64
 
+// Demand is the throwaway sandbox that the job needs, when it names no instance.
+func (j CommandJob) Demand() driver.Demand {
+	return driver.Demand{Template: j.Template, Purpose: driver.ForCommand, User: j.Command.User, Secrets: len(j.Secrets.Env)+len(j.Secrets.Files) > 0}
+}
+
 // ValidateParts checks each value alone, and so suits a job that is not all known yet.
 func (j CommandJob) ValidateParts() error {
 	var problems spec.Problems

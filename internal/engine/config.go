@@ -18,9 +18,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
-// Drivers lists the values of the driver argument.
-var Drivers = []string{local.Name}
-
 // Config is the provider's settings. What is empty comes from the environment, or else a default.
 type Config struct {
 	Driver       string

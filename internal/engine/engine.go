@@ -16,7 +16,6 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -59,17 +58,6 @@ func New(config Config) (*Engine, error) {
 	return e, nil
 }
 
-func (e *Engine) openDriver() (driver.Driver, error) {
-	if e.config.Pending.Driver || e.config.Pending.DataDir {
-		return nil, ErrPending
-	}
-	return local.New(local.Options{
-		DataDir:               e.config.DataDir,
-		Runtime:               e.config.Local.Runtime,
-		AllowUnenforcedLimits: *e.config.Local.AllowUnenforcedLimits,
-	})
-}
-
 // Launcher starts and finds sandboxes on the configured driver.
 func (e *Engine) Launcher() (runner.Launcher, error) {
 	d, err := e.driver()
@@ -90,22 +78,22 @@ func (e *Engine) Capabilities(ctx context.Context) (driver.Capabilities, error) 
 	return d.Capabilities(ctx)
 }
 
-// CheckRunnable refuses, at plan time, templates that the driver could not enforce. It
+// CheckRunnable refuses, at plan time, sandboxes that the driver could not enforce. It
 // returns a warning for what the user has waived. Pending settings put the check off.
-func (e *Engine) CheckRunnable(ctx context.Context, templates ...spec.Template) (warning string, err error) {
-	if len(templates) == 0 {
+func (e *Engine) CheckRunnable(ctx context.Context, demands ...driver.Demand) (warning string, err error) {
+	if len(demands) == 0 {
 		return "", nil
 	}
 	capabilities, err := e.Capabilities(ctx)
 	if errors.Is(err, ErrPending) {
 		return "", nil
 	}
-	for _, template := range templates {
+	for _, demand := range demands {
 		if err != nil {
 			break
 		}
 		var waived string
-		waived, err = capabilities.Check(template)
+		waived, err = capabilities.Check(demand)
 		warning = cmp.Or(warning, waived)
 	}
 	return warning, err

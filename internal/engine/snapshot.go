@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -56,14 +57,18 @@ func (e *Engine) PutAlias(ctx context.Context, into *bucket.Bucket, entry bucket
 
 // CheckBakeable is CheckRunnable for the sandboxes that a change of a recipe may need.
 func (e *Engine) CheckBakeable(ctx context.Context, recipe bake.Recipe, change bake.Change) (warning string, err error) {
-	var templates []spec.Template
-	if change == bake.NewImage && len(recipe.Steps) > 0 {
-		templates = append(templates, recipe.StepTemplate(recipe.Steps[0]))
+	var demands []driver.Demand
+	for _, step := range recipe.Steps {
+		if change == bake.NewImage {
+			demands = append(demands, driver.Demand{Template: recipe.StepTemplate(step), Purpose: driver.ForBake, Secrets: len(step.Secrets) > 0})
+		}
 	}
-	if change != bake.NoChange && len(recipe.Checks) > 0 {
-		templates = append(templates, recipe.CheckTemplate(""))
+	for _, check := range recipe.Checks {
+		if change != bake.NoChange {
+			demands = append(demands, driver.Demand{Template: recipe.CheckTemplate(recipe.Template.Image), Purpose: driver.ForCheck, User: check.Command.User, Secrets: len(check.Secrets) > 0})
+		}
 	}
-	if warning, err = e.CheckRunnable(ctx, templates...); err != nil || len(templates) == 0 {
+	if warning, err = e.CheckRunnable(ctx, demands...); err != nil || len(demands) == 0 {
 		return warning, err
 	}
 	if capabilities, err := e.Capabilities(ctx); err == nil {

@@ -7,11 +7,12 @@ import (
 )
 
 const (
-	whiteoutPrefix = ".wh."
-	opaqueMarker   = ".wh..wh..opq"
-	xattrRecord    = "SCHILY.xattr."
-	accessACL      = "system.posix_acl_access"
-	defaultACL     = "system.posix_acl_default"
+	whiteoutPrefix  = ".wh."
+	opaqueMarker    = ".wh..wh..opq"
+	xattrRecord     = "SCHILY.xattr."
+	capabilityXattr = "security.capability"
+	accessACL       = "system.posix_acl_access"
+	defaultACL      = "system.posix_acl_default"
 
 	copyBufferBytes = 256 << 10
 
@@ -24,7 +25,7 @@ const (
 // host. Overlay's own attributes would let a layer redirect lookups in other layers.
 func portableXattr(name string) bool {
 	switch name {
-	case "security.capability", accessACL, defaultACL:
+	case capabilityXattr, accessACL, defaultACL:
 		return true
 	}
 	return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")

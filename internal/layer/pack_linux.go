@@ -24,38 +24,52 @@ type packer struct {
 	archive     *tar.Writer
 	root        string
 	opaqueXattr string
-	firstLink   map[uint64]string
+	firstLink   map[fileIdentity]string
 	budget      budget
 	xattrs      xattrs
 	buffer      []byte
+	// skips, when set, leaves a path out, and adjust changes its header.
+	skips  func(path string) bool
+	adjust func(*tar.Header)
 }
 
 // Pack writes an overlay's upper directory as a layer. Equal trees give equal bytes.
 // Sockets are left out, as tar has no form for them.
 func Pack(w io.Writer, upper, opaqueXattr string) error {
-	p := &packer{
-		archive:     tar.NewWriter(w),
-		root:        upper,
-		opaqueXattr: opaqueXattr,
-		firstLink:   map[uint64]string{},
-		buffer:      make([]byte, copyBufferBytes),
-	}
+	p := newPacker(w, upper)
+	p.opaqueXattr = opaqueXattr
 	if err := p.children(""); err != nil {
 		return err
 	}
 	return p.archive.Close()
 }
 
+func newPacker(w io.Writer, root string) *packer {
+	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, buffer: make([]byte, copyBufferBytes)}
+}
+
+// A fileIdentity has more than the inode, which an overlay can show for two files.
+type fileIdentity struct {
+	device, inode     uint64
+	size              int64
+	modified, changed unix.Timespec
+}
+
+func sortedNames(dir string) ([]string, error) {
+	handle, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	names, err := handle.Readdirnames(-1)
+	slices.Sort(names)
+	return names, errors.Join(err, handle.Close())
+}
+
 func (p *packer) children(dir string) error {
-	handle, err := os.OpenFile(filepath.Join(p.root, dir), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	names, err := sortedNames(filepath.Join(p.root, dir))
 	if err != nil {
 		return err
 	}
-	names, err := handle.Readdirnames(-1)
-	if err = errors.Join(err, handle.Close()); err != nil {
-		return err
-	}
-	slices.Sort(names)
 	for _, name := range names {
 		isDir, err := p.entry(dir, name)
 		if err != nil {
@@ -75,6 +89,9 @@ func (p *packer) entry(dir, name string) (isDir bool, err error) {
 		return false, fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
 	}
 	path := filepath.Join(p.root, dir, name)
+	if p.skips != nil && p.skips(path) {
+		return false, nil
+	}
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err != nil {
 		return false, err
@@ -95,6 +112,9 @@ func (p *packer) entry(dir, name string) (isDir bool, err error) {
 	opaque, err := p.addXattrs(header, path)
 	if err != nil {
 		return false, err
+	}
+	if p.adjust != nil {
+		p.adjust(header)
 	}
 	if err := p.write(header); err != nil {
 		return false, err
@@ -119,11 +139,12 @@ func (p *packer) header(name, path string, stat *unix.Stat_t) (*tar.Header, erro
 	}
 	kind := stat.Mode & unix.S_IFMT
 	if kind != unix.S_IFDIR && stat.Nlink > 1 {
-		if first, seen := p.firstLink[stat.Ino]; seen {
+		identity := fileIdentity{stat.Dev, stat.Ino, stat.Size, stat.Mtim, stat.Ctim}
+		if first, seen := p.firstLink[identity]; seen {
 			header.Typeflag, header.Linkname = tar.TypeLink, first
 			return header, nil
 		}
-		p.firstLink[stat.Ino] = name
+		p.firstLink[identity] = name
 	}
 	var err error
 	switch kind {

@@ -53,7 +53,7 @@ func (l Launcher) Launch(ctx context.Context, request Request) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := capabilities.Check(request.Template); err != nil {
+	if _, err := capabilities.Check(driver.Demand{Template: request.Template, Purpose: request.Purpose}); err != nil {
 		return nil, err
 	}
 	config, err := l.configure(ctx, request, capabilities.Platform)

@@ -38,7 +38,7 @@ func (s *server) start(_ context.Context, spec agent.ProcessSpec, stdin io.Reade
 func (s *server) launch(spec agent.ProcessSpec, stdin io.Reader) (agent.Process, error) {
 	const maxTitleBytes = 200
 	boot := s.booted.Load()
-	who, err := lookUpUser(cmp.Or(spec.User, boot.User))
+	who, err := actAs(cmp.Or(spec.User, boot.User))
 	if err != nil {
 		return agent.Process{}, err
 	}
@@ -60,8 +60,13 @@ func (s *server) launch(spec agent.ProcessSpec, stdin io.Reader) (agent.Process,
 		streams.close()
 		return agent.Process{}, fmt.Errorf("process %q: %w", spec.ID, fs.ErrExist)
 	}
+	if s.halted != "" {
+		streams.close()
+		return agent.Process{}, fmt.Errorf("%w: the sandbox is %s", wire.ErrBroken, s.halted)
+	}
 	s.dropAbandoned()
 	p := newProcess(spec, streams, cmp.Or(boot.OutputBytes, agent.OutputBufferBytes))
+	p.abandonAfter = s.abandonAfter
 	if p.removeSecrets, err = s.secrets.place(spec.SecretFiles, who); err != nil {
 		streams.close()
 		return agent.Process{}, err

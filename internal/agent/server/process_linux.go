@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	// abandonAfter is how long a foreground process runs with nobody waiting for it,
-	// which leaves time to reconnect.
-	abandonAfter = 10 * time.Second
 	// keepAbandoned is how long the output of a foreground process waits for its reader.
 	keepAbandoned = time.Hour
 
@@ -34,6 +31,7 @@ type process struct {
 	stdout, stderr *buffer
 	done           chan struct{}
 	removeSecrets  func()
+	abandonAfter   time.Duration
 
 	mu        sync.Mutex
 	state     agent.Process
@@ -79,7 +77,7 @@ func (p *process) run(spawner *spawner, spec agent.ProcessSpec, who account) {
 		return
 	}
 	if !spec.Background {
-		p.abandoned = time.AfterFunc(abandonAfter, p.killIfRunning)
+		p.abandoned = time.AfterFunc(p.abandonAfter, p.killIfRunning)
 	}
 	go p.watch(spec.Timeout)
 }
@@ -151,7 +149,7 @@ func (p *process) countWaiter(change int) {
 	switch {
 	case p.abandoned == nil:
 	case p.waiters == 0 && p.state.Running:
-		p.abandoned.Reset(abandonAfter)
+		p.abandoned.Reset(p.abandonAfter)
 	default:
 		p.abandoned.Stop()
 	}

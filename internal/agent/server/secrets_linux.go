@@ -11,10 +11,9 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-)
 
-// secretDir is in memory, and on a mount that is never captured.
-const secretDir = "/dev/.secrets"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+)
 
 // secretFiles shows each secret file at its path by a link, for as long as a process needs
 // it. Mounting it there would take a privilege that the agent does not have.
@@ -65,7 +64,7 @@ func (s *secretFiles) placeOne(target, content string, who account) error {
 		return nil
 	}
 	id := fmt.Sprintf("%016x", rand.Uint64())
-	p := &placement{content: content, owner: who.uid, users: 1, real: path.Join(secretDir, id)}
+	p := &placement{content: content, owner: who.uid, users: 1, real: path.Join(agent.SecretDir, id)}
 	if s.placed == nil {
 		s.placed = map[string]*placement{}
 	}
@@ -78,7 +77,7 @@ func (s *secretFiles) placeOne(target, content string, who account) error {
 }
 
 func (s *secretFiles) link(target, id string, p *placement, who account) error {
-	if err := errors.Join(os.MkdirAll(secretDir, 0o711), os.WriteFile(p.real, []byte(p.content), 0o400), os.Chown(p.real, who.uid, who.gid)); err != nil {
+	if err := errors.Join(os.MkdirAll(agent.SecretDir, 0o711), os.WriteFile(p.real, []byte(p.content), 0o400), os.Chown(p.real, who.uid, who.gid)); err != nil {
 		return err
 	}
 	for dir := path.Dir(target); !pathExists(dir); dir = path.Dir(dir) {

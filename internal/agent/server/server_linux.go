@@ -23,17 +23,29 @@ type server struct {
 	booted  atomic.Pointer[agent.Boot]
 	spawner *spawner
 	secrets secretFiles
+	// abandonAfter is how long a foreground process runs with nobody waiting for it.
+	abandonAfter time.Duration
 
 	mu        sync.Mutex
 	processes map[string]*process
 	freezes   int
+	// halted is set once every process has been ended for good.
+	halted agent.Halt
 }
 
-// Serve answers calls until the listener fails. It must be process 1: it signals
-// and reaps every process that it can see.
+// Serve answers calls until the listener fails.
 func Serve(listener net.Listener) error {
+	s, err := newServer(10 * time.Second)
+	if err != nil {
+		return err
+	}
+	return s.calls().Serve(listener)
+}
+
+// newServer works only in process 1: the server signals and reaps every process that it can see.
+func newServer(abandonAfter time.Duration) (*server, error) {
 	if os.Getpid() != 1 {
-		return errors.New("the agent runs only as the first process of a container")
+		return nil, errors.New("the agent runs only as the first process of a container")
 	}
 	// The agent's memory and threads count against the sandbox's limits.
 	runtime.GOMAXPROCS(2)
@@ -42,26 +54,28 @@ func Serve(listener net.Listener) error {
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	// Caught and dropped, since children would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1))
+	return &server{spawner: newSpawner(), processes: map[string]*process{}, abandonAfter: abandonAfter}, nil
+}
 
-	s := &server{spawner: newSpawner(), processes: map[string]*process{}}
-	var calls wire.Server
-	agent.MethodBoot.Handle(&calls, s.boot)
-	agent.MethodStart.HandleStream(&calls, s.start)
-	agent.MethodWait.Handle(&calls, s.wait)
-	agent.MethodProcesses.Handle(&calls, s.list)
-	agent.MethodOutput.HandleStream(&calls, s.output)
-	agent.MethodInput.HandleStream(&calls, s.input)
-	agent.MethodResize.Handle(&calls, s.resize)
-	agent.MethodSignal.Handle(&calls, s.signal)
-	agent.MethodForget.Handle(&calls, s.forget)
-	agent.MethodFreeze.HandleStream(&calls, s.freeze)
-	agent.MethodRead.HandleStream(&calls, readFile)
-	agent.MethodDescribe.Handle(&calls, describeFile)
-	agent.MethodStat.Handle(&calls, statFile)
-	agent.MethodWrite.HandleStream(&calls, s.write)
-	agent.MethodArchive.HandleStream(&calls, archiveDirectory)
-	agent.MethodRemove.Handle(&calls, removeFile)
-	return calls.Serve(listener)
+func (s *server) calls() *wire.Server {
+	calls := new(wire.Server)
+	agent.MethodBoot.Handle(calls, s.boot)
+	agent.MethodStart.HandleStream(calls, s.start)
+	agent.MethodWait.Handle(calls, s.wait)
+	agent.MethodProcesses.Handle(calls, s.list)
+	agent.MethodOutput.HandleStream(calls, s.output)
+	agent.MethodInput.HandleStream(calls, s.input)
+	agent.MethodResize.Handle(calls, s.resize)
+	agent.MethodSignal.Handle(calls, s.signal)
+	agent.MethodForget.Handle(calls, s.forget)
+	agent.MethodFreeze.HandleStream(calls, s.freeze)
+	agent.MethodRead.HandleStream(calls, readFile)
+	agent.MethodDescribe.Handle(calls, describeFile)
+	agent.MethodStat.Handle(calls, statFile)
+	agent.MethodWrite.HandleStream(calls, s.write)
+	agent.MethodArchive.HandleStream(calls, archiveDirectory)
+	agent.MethodRemove.Handle(calls, removeFile)
+	return calls
 }
 
 func (s *server) boot(_ context.Context, boot agent.Boot) (none wire.None, err error) {
@@ -72,7 +86,7 @@ func (s *server) boot(_ context.Context, boot agent.Boot) (none wire.None, err e
 		reserveThreads()
 		shedThreads()
 	}
-	who, err := lookUpUser(boot.User)
+	who, err := actAs(boot.User)
 	if err != nil {
 		return none, err
 	}

@@ -60,11 +60,8 @@ func (s *stdio) openPipes(mode agent.StdinMode, data io.Reader) (err error) {
 
 // spool stores all the input before the process starts, so it never acts on a part of it.
 func spool(data io.Reader) (*os.File, error) {
-	file, err := os.CreateTemp("/tmp", ".stdin-")
+	file, err := unnamedFile()
 	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
 		return file, err
 	}
 	if _, err := io.Copy(file, data); err != nil {
@@ -72,6 +69,14 @@ func spool(data io.Reader) (*os.File, error) {
 	}
 	_, err = file.Seek(0, io.SeekStart)
 	return file, err
+}
+
+func unnamedFile() (*os.File, error) {
+	file, err := os.CreateTemp("/tmp", ".agent-")
+	if err != nil {
+		return nil, err
+	}
+	return file, os.Remove(file.Name())
 }
 
 func (s *stdio) openTerminal(size agent.WindowSize) error {

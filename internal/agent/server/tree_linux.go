@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
@@ -107,7 +109,7 @@ func awaitTasks(settled func(task) bool) {
 	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		pending := false
 		for _, t := range tasks() {
-			pending = pending || !settled(t)
+			pending = !settled(t) || pending
 		}
 		if !pending {
 			return
@@ -117,14 +119,35 @@ func awaitTasks(settled func(task) bool) {
 
 // freeze stops every process, says so with one byte, and resumes them when the client's data ends.
 func (s *server) freeze(_ context.Context, none wire.None, in io.Reader, out io.Writer) (wire.None, error) {
-	s.countFreeze(1)
-	defer s.countFreeze(-1)
-	awaitTasks(func(t task) bool { return strings.IndexByte("TtZ", t.state) >= 0 })
+	defer s.pause()()
 	if _, err := out.Write([]byte{0}); err != nil {
 		return none, err
 	}
 	_, err := io.Copy(io.Discard, in)
 	return none, err
+}
+
+func (s *server) pause() (resume func()) {
+	s.countFreeze(1)
+	awaitTasks(func(t task) bool { return t.isVisitor() || strings.IndexByte("TtZ", t.state) >= 0 })
+	return func() { s.countFreeze(-1) }
+}
+
+// isVisitor reports a process that the runtime started beside the agent, such as Connect.
+func (t task) isVisitor() bool { return t.parent == 0 }
+
+// halt kills every process but the visitors, and lets no other start.
+func (s *server) halt(why agent.Halt) {
+	s.mu.Lock()
+	s.halted = cmp.Or(s.halted, why)
+	s.mu.Unlock()
+	defer s.pause()() // so that nothing forks behind the scan
+	awaitTasks(func(t task) bool {
+		if !t.isVisitor() {
+			_ = unix.Kill(t.pid, unix.SIGKILL)
+		}
+		return t.isVisitor() || t.state == 'Z'
+	})
 }
 
 func (s *server) countFreeze(change int) {

@@ -23,7 +23,7 @@ func (s *server) write(_ context.Context, write agent.Write, in io.Reader, _ io.
 	if err != nil {
 		return none, err
 	}
-	owner, err := lookUpUser(cmp.Or(write.Owner, boot.User))
+	owner, err := actAs(cmp.Or(write.Owner, boot.User))
 	if err != nil {
 		return none, err
 	}

@@ -34,6 +34,15 @@ func lookUpUser(name string) (account, error) {
 	return account{uid: found.Uid, gid: found.Gid, groups: found.Sgids, home: found.Home}, nil
 }
 
+// actAs refuses a user that the agent has no right to become.
+func actAs(name string) (account, error) {
+	who, err := lookUpUser(name)
+	if self := os.Geteuid(); err == nil && self != 0 && (who.uid != self || who.gid != os.Getegid()) {
+		return who, fmt.Errorf("this sandbox runs wholly as its template's user (%d:%d), and cannot become %q; leave user out, or use a template whose user is root", self, os.Getegid(), name)
+	}
+	return who, err
+}
+
 func database(path, fallback string) io.Reader {
 	const most = 8 << 20
 	var content strings.Builder

@@ -27,6 +27,7 @@ var codes = map[string]error{
 	"not_found": fs.ErrNotExist,
 	"exists":    fs.ErrExist,
 	"read_only": ErrReadOnly,
+	"ended":     ErrBroken,
 }
 
 // A remoteError is the far end's own report of a failure.

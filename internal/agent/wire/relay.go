@@ -3,6 +3,7 @@ package wire
 import (
 	"io"
 	"net"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
@@ -21,6 +22,28 @@ func sessionConfig() *yamux.Config {
 // Listen accepts the connections that Relay carries over stream. It fails once stream ends.
 func Listen(stream io.ReadWriteCloser) (net.Listener, error) {
 	return yamux.Server(stream, sessionConfig())
+}
+
+// A Session is many connections over a stream that crosses a network. It pings, so that no
+// proxy takes it for idle, and ends when the far side has not answered for a while.
+type Session = yamux.Session
+
+const pingInterval = 10 * time.Second
+
+func remoteConfig(patience time.Duration) *yamux.Config {
+	config := sessionConfig()
+	config.EnableKeepAlive, config.KeepAliveInterval, config.ConnectionWriteTimeout = true, pingInterval, patience
+	return config
+}
+
+// OpenSession is the side of a Session that opens connections.
+func OpenSession(stream io.ReadWriteCloser) (*Session, error) {
+	return yamux.Client(stream, remoteConfig(30*time.Second))
+}
+
+// AcceptSession is the side that accepts them. It waits longer, so that the other gives up first.
+func AcceptSession(stream io.ReadWriteCloser) (*Session, error) {
+	return yamux.Server(stream, remoteConfig(time.Minute))
 }
 
 // Relay carries every connection of listener over the one stream, until that ends.

@@ -80,7 +80,7 @@ func (h harness) startIfEnforced(feature driver.Feature, settings string) *runne
 	if h.capabilities.Has(feature) {
 		return h.start(settings)
 	}
-	if warning, _ := h.capabilities.Check(h.template(settings)); warning != "" {
+	if warning, _ := h.capabilities.Check(driver.Demand{Template: h.template(settings)}); h.capabilities.Lacks[feature].Waived {
 		Contains(h, warning, string(feature))
 		return nil
 	}

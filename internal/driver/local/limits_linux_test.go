@@ -30,7 +30,7 @@ func TestLimitsAreAsExpected(t *testing.T) {
 	}
 	template, err := spec.ParseTemplate("image: unused\ncpu: 1\nmemory: 64Mi\nmax_processes: 10")
 	Must(t, err)
-	_, err = capabilities.Check(template)
+	_, err = capabilities.Check(driver.Demand{Template: template})
 	Fails(t, err, "cannot enforce cpu and memory and max_processes", expected, "allow_unenforced_limits")
 	t.Log(err)
 }

@@ -113,26 +113,20 @@ func describeEnding(ending *host.Ending, template spec.Template) *driver.Ending 
 	if ending == nil {
 		return nil
 	}
-	limits, where := template.Limits, ""
-	if sidecar, ok := template.Sidecars[ending.Container]; ok {
-		limits, where = sidecar.Limits, fmt.Sprintf(" in sidecar %q", ending.Container)
-	}
-	described := &driver.Ending{Status: driver.Failed}
 	switch ending.Cause {
 	case host.Stopped:
-		described.Status, described.Reason = driver.Stopped, "was stopped"
+		return driver.EndedByStop()
 	case host.Expired:
-		described.Status, described.Reason = driver.Expired, fmt.Sprintf("reached its lifetime_seconds of %d", template.LifetimeSeconds)
+		return driver.EndedByLifetime(template)
 	case host.OutOfMemory:
-		described.Reason = fmt.Sprintf("was killed for passing the memory limit of %s%s; raise memory", limits.Memory, where)
+		return driver.EndedByMemory(template, ending.Container)
 	case host.OutOfSpace:
-		described.Reason = fmt.Sprintf("was killed for writing more than the ephemeral_storage limit of %s%s; raise ephemeral_storage", limits.EphemeralStorage, where)
+		return driver.EndedByStorage(template, ending.Container)
 	case host.Killed:
-		described.Reason = "was killed"
+		return &driver.Ending{Status: driver.Failed, Reason: "was killed"}
 	default:
-		described.Reason = "was killed, or lost to a reboot"
+		return &driver.Ending{Status: driver.Failed, Reason: "was killed, or lost to a reboot"}
 	}
-	return described
 }
 
 func (s *sandbox) SetMetadata(_ context.Context, metadata driver.Metadata) error {

@@ -11,9 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/server"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 )
 
 // Keeps other goroutines off the main thread, which alone cannot end after leaving a namespace.
@@ -30,6 +32,16 @@ func run(args []string) error {
 	switch {
 	case len(args) == 1 && args[0] == "serve":
 		return serve()
+	case len(args) == 2 && args[0] == agent.VerbReside:
+		return server.Reside(args[1])
+	case len(args) == 2 && args[0] == agent.VerbConnect:
+		return server.Connect(args[1])
+	case len(args) == 2 && args[0] == agent.VerbIsWarm:
+		return server.IsWarm(args[1])
+	case len(args) == 3 && args[0] == agent.VerbSeed:
+		return layer.Copy(args[1], args[2])
+	case len(args) > 1 && args[0] == agent.VerbWitness:
+		return server.Witness(args[1:])
 	case len(args) == 2 && args[0] == "enter":
 		return host.Enter(args[1])
 	case len(args) == 2 && args[0] == "job":

@@ -1,0 +1,108 @@
+package server
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
+)
+
+var (
+	neverCaptured = []string{"/proc", "/sys", "/dev", "/tmp"}
+	// secretMounts are left out when something is mounted there.
+	secretMounts  = []string{"/run/secrets", "/var/run/secrets"}
+	providedFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
+)
+
+func takeBaseline(workingDir string) (*layer.Baseline, error) {
+	listed, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, err
+	}
+	table := newMountTable(listed, underGVisor())
+	watch := layer.Watch{Root: "/", Treatment: table.treatment}
+	if dir, err := filepath.EvalSymlinks(workingDir); err == nil && os.Geteuid() != 0 && dir != "/" {
+		if _, mounted := table.mounts[dir]; mounted {
+			watch.Adopted = dir // a volume's top is root's, and open to all
+		}
+	}
+	listing, err := unnamedFile()
+	if err != nil {
+		return nil, err
+	}
+	return watch.Begin(listing)
+}
+
+func writeChanges(baseline *layer.Baseline, query agent.ChangesQuery, out io.Writer) error {
+	buffered := bufio.NewWriterSize(out, transferBytes)
+	if err := baseline.Changes(buffered, query.ForStep); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// underGVisor matters because there a write through a mapping may leave a file's times alone.
+func underGVisor() bool {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // it cannot fail
+	release := unix.ByteSliceToString(name.Release[:])
+	return release == "4.4.0" || strings.Contains(release, "gvisor")
+}
+
+// A mountTable watches every writable mount, an image's VOLUME included. A read-only one is left
+// out: the workload cannot change it, and the cluster may, as it does a token.
+type mountTable struct {
+	mounts map[string]layer.Treatment
+	// leading are the directories on the way to a watched mount.
+	leading map[string]bool
+}
+
+func newMountTable(listed []*mountinfo.Info, distrustTimes bool) mountTable {
+	table := mountTable{mounts: map[string]layer.Treatment{}, leading: map[string]bool{}}
+	for _, mount := range listed { // a later one covers an earlier
+		point, treatment := mount.Mountpoint, layer.ByTimes
+		switch {
+		case slices.Contains(strings.Split(mount.Options, ","), "ro"), withinAny(point, neverCaptured), withinAny(point, secretMounts):
+			treatment = layer.Ignored
+		case slices.Contains(providedFiles, point):
+			treatment = layer.Provided
+		case distrustTimes || mount.FSType == "tmpfs":
+			treatment = layer.ByContent
+		}
+		table.mounts[point] = treatment
+	}
+	for _, dir := range neverCaptured {
+		table.mounts[dir] = layer.Ignored
+	}
+	for point, treatment := range table.mounts {
+		for dir := path.Dir(point); treatment != layer.Ignored && dir != "/"; dir = path.Dir(dir) {
+			table.leading[dir] = true
+		}
+	}
+	return table
+}
+
+func withinAny(name string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") })
+}
+
+func (t mountTable) treatment(name string) layer.Treatment {
+	for dir := name; ; dir = path.Dir(dir) {
+		treatment, mounted := t.mounts[dir]
+		switch {
+		case treatment == layer.Ignored && t.leading[name]:
+			return layer.ByTimes
+		case mounted || dir == "/":
+			return treatment
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
+)
+
+// lingerAfterExpiry lets a caller that is waiting learn why its command ended.
+const lingerAfterExpiry = 2 * time.Second
+
+// A resident is an agent with no supervisor.
+type resident struct {
+	*server
+	cgroups   cgroup.Group
+	baseline  atomic.Pointer[layer.Baseline]
+	tunnel    func() (net.Listener, error)
+	tunnelled chan *net.TCPConn
+	// exit ends the program, and with it the container.
+	exit chan error
+
+	terms           sync.Mutex
+	lease, lifetime *time.Timer
+	keep, claimed   bool
+}
+
+// Reside answers the calls that come through Connect, until its terms end.
+func Reside(argument string) error {
+	residence, err := agent.ParseResidence(argument)
+	if err != nil {
+		return err
+	}
+	s, err := newServer(2 * agent.Reconnect)
+	if err != nil {
+		return err
+	}
+	// Before anything else runs, so that nothing can take its place.
+	door, err := net.ListenUnix("unix", doorAddress(residence.Name))
+	if err != nil {
+		return err
+	}
+	r := &resident{server: s, exit: make(chan error), tunnelled: make(chan *net.TCPConn)}
+	r.tunnel = sync.OnceValues(r.openTunnel)
+	r.cgroups, _ = cgroup.Of(1) // without it the counts stay zero
+	restart(&r.lease, &residence.Lease, r.quit)
+
+	calls := s.calls()
+	agent.MethodBoot.Handle(calls, r.boot)
+	agent.MethodTerms.Handle(calls, r.setTerms)
+	agent.MethodHalt.Handle(calls, func(_ context.Context, none wire.None) (wire.None, error) {
+		s.halt(agent.Stopped)
+		return none, nil
+	})
+	agent.MethodChanges.HandleStream(calls, r.changes)
+	agent.MethodWhoIs.Handle(calls, whoIs)
+	agent.MethodReach.Handle(calls, r.reach)
+	agent.MethodListen.Handle(calls, r.listen)
+	agent.MethodAccept.HandleStream(calls, r.accept)
+	go admit(door, residence.KeyHash, calls)
+	if residence.WarmUp != nil {
+		go func() {
+			if err := r.warmUp(residence.Name, *residence.WarmUp); err != nil {
+				r.exit <- err
+			}
+		}()
+	}
+	return <-r.exit
+}
+
+func (r *resident) quit() { r.exit <- nil }
+
+func (r *resident) boot(ctx context.Context, boot agent.Boot) (none wire.None, err error) {
+	if r.booted.Load() == nil {
+		// A volume comes without the sticky bit, and perhaps for root alone. Only root can mend that, or needs to.
+		_, _ = unix.Chmod("/tmp", 0o1777), unix.Chmod(agent.SecretDir, 0o711)
+		if boot.TrackChanges {
+			baseline, err := takeBaseline(boot.WorkingDir)
+			if err != nil {
+				return none, fmt.Errorf("listing the image's files: %w", err)
+			}
+			r.baseline.CompareAndSwap(nil, baseline)
+		}
+	}
+	return r.server.boot(ctx, boot)
+}
+
+func (r *resident) changes(_ context.Context, query agent.ChangesQuery, _ io.Reader, out io.Writer) (none wire.None, err error) {
+	baseline := r.baseline.Load()
+	if baseline == nil {
+		return none, errors.New("the sandbox was started for one command, and does not track its changes")
+	}
+	defer r.pause()()
+	return none, writeChanges(baseline, query, out)
+}
+
+func (r *resident) setTerms(_ context.Context, terms agent.Terms) (agent.Condition, error) {
+	r.terms.Lock()
+	defer r.terms.Unlock()
+	r.claimed = r.claimed || terms != agent.Terms{}
+	if terms.Keep != nil {
+		r.keep = *terms.Keep
+	}
+	restart(&r.lease, terms.Lease, r.quit)
+	restart(&r.lifetime, terms.Lifetime, r.expire)
+	hits := r.cgroups.Hits()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return agent.Condition{Halt: r.halted, OOMKills: hits.OOMKills, RefusedForks: hits.RefusedForks}, nil
+}
+
+func restart(timer **time.Timer, after *time.Duration, action func()) {
+	if after != nil && *timer != nil {
+		(*timer).Stop()
+	}
+	if after != nil && *after > 0 {
+		*timer = time.AfterFunc(*after, action)
+	}
+}
+
+func (r *resident) expire() {
+	r.halt(agent.Expired)
+	for {
+		time.Sleep(lingerAfterExpiry)
+		r.terms.Lock()
+		keep := r.keep
+		r.terms.Unlock()
+		if !keep {
+			r.quit()
+		}
+	}
+}
+
+func whoIs(_ context.Context, name string) (agent.Identity, error) {
+	who, err := lookUpUser(name)
+	return agent.Identity{UID: int64(who.uid), GID: int64(who.gid)}, err
+}

@@ -1,0 +1,84 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+)
+
+const (
+	probeTimeout = 30 * time.Second
+	probePause   = 200 * time.Millisecond
+	// lastWordsBytes fits in a container's termination message.
+	lastWordsBytes = 1000
+)
+
+func warmAddress(name string) *net.UnixAddr { return doorAddress(name + "/warm") }
+
+// IsWarm fails until the agent's WarmUp is done.
+func IsWarm(name string) error {
+	conn, err := net.DialUnix("unix", nil, warmAddress(name))
+	if err != nil {
+		return errors.New("the template's ready script has not passed yet")
+	}
+	return conn.Close()
+}
+
+// warmUp returns an error when the container is of no use to the pool.
+func (r *resident) warmUp(name string, plan agent.WarmUp) error {
+	if !awaitIsolation(plan.Isolation) && plan.MustIsolate {
+		return errors.New("the pod can reach the API server, so its network policy is not in force; nothing was run")
+	}
+	if _, err := r.boot(context.Background(), plan.Boot); err != nil {
+		return err
+	}
+	go r.signalWhenReady(name, plan.Boot.Probe)
+	main, err := r.find(agent.MainProcess)
+	if err != nil {
+		return nil //nolint:nilerr // it has no command
+	}
+	state, _ := main.wait(context.Background()) // the context never ends
+	r.terms.Lock()
+	defer r.terms.Unlock()
+	if r.claimed || (state.ExitCode == 0 && name != agent.MainProcess) {
+		return nil
+	}
+	lastWords, _ := main.stderr.read(context.Background(), agent.OutputQuery{Offset: -lastWordsBytes})
+	return fmt.Errorf("the command exited with code %d; it must keep running\n%s", state.ExitCode, lastWords)
+}
+
+// awaitIsolation waits for two attempts in a row to fail, as one may be lost by chance.
+func awaitIsolation(limit time.Duration) bool {
+	server := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+	failures := 0
+	for deadline := time.Now().Add(limit); failures < 2 && time.Now().Before(deadline); time.Sleep(probePause) {
+		if failures++; connects(server, allowedWait) {
+			failures = 0
+		}
+	}
+	return failures == 2
+}
+
+func (r *resident) signalWhenReady(name string, probe []string) {
+	for attempt := 0; len(probe) > 0 && !r.passes("ready-"+strconv.Itoa(attempt), probe); attempt++ {
+		time.Sleep(probePause)
+	}
+	if listener, err := net.ListenUnix("unix", warmAddress(name)); err == nil {
+		_ = closeEach(listener) // the pod then never counts as ready
+	}
+}
+
+func (r *resident) passes(id string, probe []string) bool {
+	if _, err := r.launch(agent.ProcessSpec{ID: id, Argv: probe, Timeout: probeTimeout, Background: true}, nil); err != nil {
+		return false
+	}
+	state, err := r.wait(context.Background(), id)
+	_, _ = r.forget(context.Background(), id)
+	return err == nil && state.ExitCode == 0
+}

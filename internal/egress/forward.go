@@ -1,0 +1,99 @@
+package egress
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// ServeProxy is an HTTP proxy for one connection, for a sandbox whose traffic cannot be
+// redirected. The same rules hold, and what goes to an allowed name is inspected in the same way.
+func (g *Gateway) ServeProxy(ctx context.Context, client net.Conn) {
+	defer closeWith(ctx, client)()
+	input := bufio.NewReader(client)
+	request, err := readProxyRequest(input)
+	if err != nil {
+		sendRefusal(client, err)
+		return
+	}
+	server, target, err := g.connectTo(ctx, request.target)
+	if denial, denied := errors.AsType[Denial](err); denied {
+		g.log.add(denial)
+	}
+	if err != nil {
+		sendRefusal(client, err)
+		return
+	}
+	if request.head == "" {
+		_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n") // relaying notices a failure
+	}
+	g.relay(ctx, replayed{client, io.MultiReader(strings.NewReader(request.head), input)}, server, target)
+}
+
+type proxyRequest struct {
+	target Target
+	// head is what the server gets first. It is empty for CONNECT.
+	head string
+}
+
+var errNotProxyRequest = errors.New("that is not a request for an HTTP proxy")
+
+func readProxyRequest(input *bufio.Reader) (request proxyRequest, err error) {
+	line, err := readRequestLine(input)
+	words := strings.Split(line, " ")
+	if err != nil || len(words) != 3 {
+		return request, errNotProxyRequest
+	}
+	isConnect := words[0] == "CONNECT"
+	if isConnect {
+		words[1] = "http://" + words[1]
+	}
+	address, err := url.Parse(words[1])
+	if err != nil || address.Scheme != "http" || address.Hostname() == "" {
+		return request, errNotProxyRequest
+	}
+	port, err := strconv.ParseUint(cmp.Or(address.Port(), "80"), 10, 16)
+	if err != nil || port == 0 {
+		return request, errNotProxyRequest
+	}
+	request.target = Target{Name: canonicalName(address.Hostname()), Port: uint16(port)}
+	if addr, err := netip.ParseAddr(address.Hostname()); err == nil {
+		request.target = Target{Addr: addr.WithZone("").Unmap(), Port: uint16(port)}
+	}
+
+	// One request to a connection, since a client may send its next one, for any host, on the same.
+	head := words[0] + " " + address.RequestURI() + " " + words[2] + "\r\nConnection: close\r\n"
+	err = readFields(input, maxHeadBytes, func(name, value string) error {
+		if lower := lowerASCII(name); lower != "connection" && !strings.HasPrefix(lower, "proxy-") {
+			head += name + ": " + value + "\r\n"
+		}
+		return nil
+	})
+	if err != nil {
+		return request, errNotProxyRequest
+	}
+	if !isConnect {
+		request.head = head + "\r\n"
+	}
+	return request, nil
+}
+
+// replayed is a connection whose reads come from input.
+type replayed struct {
+	net.Conn
+	input io.Reader
+}
+
+func (r replayed) Read(data []byte) (int, error) { return r.input.Read(data) }
+
+func (r replayed) CloseWrite() error {
+	closeWrite(r.Conn)
+	return nil
+}

@@ -1,0 +1,44 @@
+package engine
+
+import (
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
+)
+
+// A driverKind is one value of the driver argument.
+type driverKind struct {
+	name string
+	// open does no I/O beyond reading settings.
+	open func(*Engine) (driver.Driver, error)
+	// lacks is what it cannot do on any host.
+	lacks map[driver.Feature]driver.Lack
+}
+
+var driverKinds = []driverKind{
+	{local.Name, (*Engine).openLocal, nil},
+}
+
+// Drivers lists the values of the driver argument.
+var Drivers = func() (names []string) {
+	for _, kind := range driverKinds {
+		names = append(names, kind.name)
+	}
+	return names
+}()
+
+func (e *Engine) openDriver() (driver.Driver, error) {
+	for _, kind := range driverKinds {
+		if kind.name == e.config.Driver && !e.config.Pending.Driver && !e.config.Pending.DataDir {
+			return kind.open(e)
+		}
+	}
+	return nil, ErrPending // New has refused any other name
+}
+
+func (e *Engine) openLocal() (driver.Driver, error) {
+	return local.New(local.Options{
+		DataDir:               e.config.DataDir,
+		Runtime:               e.config.Local.Runtime,
+		AllowUnenforcedLimits: *e.config.Local.AllowUnenforcedLimits,
+	})
+}

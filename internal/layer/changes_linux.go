@@ -1,0 +1,144 @@
+package layer
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// A comparison walks the tree and its Baseline side by side.
+type comparison struct {
+	*Baseline
+	*packer
+	refuseProvided bool
+
+	listing *bufio.Reader
+	// next has depth 0 once the listing has ended.
+	next listed
+	// unwritten are the directories above the current path that the layer does not have yet.
+	unwritten []string
+}
+
+// Changes writes all that differs from the baseline as a layer. Nothing may write to the tree
+// meanwhile. With refuseProvided, a change of a Provided file is an error.
+func (b *Baseline) Changes(w io.Writer, refuseProvided bool) error {
+	c := &comparison{
+		Baseline: b, packer: newPacker(w, b.Root), refuseProvided: refuseProvided,
+		listing: bufio.NewReader(io.NewSectionReader(b.listing, 0, b.size)),
+	}
+	c.adjust = func(header *tar.Header) {
+		if "/"+header.Name == b.Adopted+"/" {
+			header.Uid, header.Gid, header.Mode = os.Geteuid(), os.Getegid(), 0o755
+		}
+	}
+	if err := c.advance(); err != nil {
+		return err
+	}
+	if err := c.compare("/", 1, false); err != nil {
+		return err
+	}
+	return c.archive.Close()
+}
+
+func (c *comparison) advance() (err error) {
+	if c.next, err = readListed(c.listing); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// skipBelow passes over what the listing has below an entry of that depth.
+func (c *comparison) skipBelow(depth uint64) (err error) {
+	for err == nil && c.next.depth > depth {
+		err = c.advance()
+	}
+	return err
+}
+
+func (c *comparison) compare(dir string, depth uint64, dirChanged bool) error {
+	names, err := sortedNames(filepath.Join(c.Root, dir))
+	canEnter := func() bool { return unix.Access(filepath.Join(c.Root, dir), unix.X_OK) == nil }
+	if errors.Is(err, fs.ErrPermission) && !dirChanged && !canEnter() {
+		return nil // nothing in it was within the workload's reach either
+	} else if err == nil && dirChanged && len(names) > 0 && !canEnter() {
+		err = unix.EACCES
+	}
+	if err != nil {
+		return unreadable(dir, err)
+	}
+	for _, name := range names {
+		if err := c.deleteWhile(dir, depth, func(old string) bool { return old < name }); err != nil {
+			return err
+		}
+		if err := c.compareEntry(dir+name, depth); err != nil {
+			return err
+		}
+	}
+	return c.deleteWhile(dir, depth, func(string) bool { return true })
+}
+
+func (c *comparison) deleteWhile(dir string, depth uint64, isGone func(name string) bool) error {
+	for c.next.depth == depth && isGone(c.next.name) {
+		if err := errors.Join(c.writeParents(), c.marker(dir[1:]+whiteoutPrefix+c.next.name), c.advance(), c.skipBelow(depth)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *comparison) compareEntry(entry string, depth uint64) error {
+	seen, err := c.examine(entry, c.buffer)
+	if err != nil {
+		return err
+	}
+	changed := true
+	if c.next.depth == depth && c.next.name == path.Base(entry) {
+		changed = c.next.fingerprint != seen.fingerprint
+		if err := c.advance(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case seen.treatment == Ignored:
+		return c.skipBelow(depth)
+	case seen.treatment == Provided && changed && c.refuseProvided:
+		return fmt.Errorf("%s was edited, but the runtime puts its own in that place, so later steps and sandboxes would not see the edit; leave it as it is", entry)
+	}
+	c.unwritten = append(c.unwritten, entry)
+	if changed {
+		err = c.writeParents()
+	}
+	if err == nil && seen.isDir {
+		err = c.compare(entry+"/", depth+1, changed)
+	}
+	if count := len(c.unwritten); count > 0 {
+		c.unwritten = c.unwritten[:count-1]
+	}
+	return errors.Join(err, c.skipBelow(depth))
+}
+
+func (c *comparison) writeParents() error {
+	for _, entry := range c.unwritten {
+		dir, name := path.Split(entry)
+		if _, err := c.entry(dir[1:], name); err != nil {
+			return unreadable(entry, err)
+		}
+	}
+	c.unwritten = c.unwritten[:0]
+	return nil
+}
+
+func unreadable(entry string, err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%q may have changed, and the sandbox's user cannot read it; make it readable, or run the sandbox as root", entry)
+	}
+	return fmt.Errorf("%q: %w", entry, err)
+}

@@ -1,0 +1,62 @@
+package layer
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Copy fills the directory to with what is in from, which may be missing. For a user other
+// than root the copies are that user's, and what it cannot read is left out.
+func Copy(from, to string) error {
+	isRoot := os.Geteuid() == 0
+	from, err := filepath.EvalSymlinks(from)
+	if errors.Is(err, fs.ErrNotExist) {
+		if isRoot {
+			return os.Chmod(to, 0o755)
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	archive, feed := io.Pipe()
+	defer archive.Close()
+	p := newPacker(feed, from)
+	if !isRoot {
+		p.skips, p.adjust = isUnreadable, takeOwnership
+	}
+	go func() { feed.CloseWithError(errors.Join(p.children(""), p.archive.Close())) }()
+	if err := Apply(archive, to); err != nil {
+		return fmt.Errorf("copying %s: %w", from, err)
+	}
+	if !isRoot {
+		return nil
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(from, &stat); err != nil {
+		return err
+	}
+	return errors.Join(unix.Chown(to, int(stat.Uid), int(stat.Gid)), unix.Chmod(to, stat.Mode&0o7777))
+}
+
+func isUnreadable(path string) bool {
+	info, err := os.Lstat(path)
+	switch {
+	case err != nil:
+		return errors.Is(err, fs.ErrPermission)
+	case info.IsDir():
+		return unix.Access(path, unix.R_OK|unix.X_OK) != nil
+	}
+	return info.Mode().IsRegular() && unix.Access(path, unix.R_OK) != nil
+}
+
+func takeOwnership(header *tar.Header) {
+	header.Uid, header.Gid = os.Geteuid(), os.Getegid()
+	delete(header.PAXRecords, xattrRecord+capabilityXattr)
+}
