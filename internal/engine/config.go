@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -24,6 +23,7 @@ type Config struct {
 	Bucket       string
 	DataDir      string
 	Local        LocalConfig
+	Docker       DockerConfig
 	RegistryAuth map[string]image.Login
 	Pending      Pending
 }
@@ -40,7 +40,7 @@ type Pending struct{ Driver, Bucket, DataDir, Registries bool }
 // withDefaults fills in and validates the settings.
 func (c Config) withDefaults() (Config, error) {
 	var problems spec.Problems
-	c.Driver = cmp.Or(c.Driver, os.Getenv("SANDBOX_DRIVER"), local.Name)
+	c.Driver = cmp.Or(c.Driver, os.Getenv("SANDBOX_DRIVER"), defaultDriver(runtime.GOOS))
 	if !slices.Contains(Drivers, c.Driver) && !c.Pending.Driver {
 		problems.Addf("driver", "%q (from the argument or SANDBOX_DRIVER) is not a driver; %s", c.Driver, spec.Suggest(c.Driver, Drivers))
 	}

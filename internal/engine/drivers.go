@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 )
 
@@ -16,6 +17,7 @@ type driverKind struct {
 
 var driverKinds = []driverKind{
 	{local.Name, (*Engine).openLocal, nil},
+	{docker.Name, (*Engine).openDocker, docker.Lacks},
 }
 
 // Drivers lists the values of the driver argument.

@@ -170,7 +170,7 @@ func (a *archiveSource) rewind() (*member, error) {
 	if sniff(bufio.NewReader(io.NewSectionReader(file, 0, 4))) == types.OCIUncompressedLayer {
 		return m, nil
 	}
-	plain, err := decompress(file)
+	plain, err := Decompress(file)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}

@@ -76,7 +76,8 @@ func sniff(r *bufio.Reader) types.MediaType {
 	return types.OCIUncompressedLayer
 }
 
-func decompress(compressed io.Reader) (io.ReadCloser, error) {
+// Decompress reads a layer that is plain, gzip or zstd.
+func Decompress(compressed io.Reader) (io.ReadCloser, error) {
 	r := bufio.NewReaderSize(compressed, streamBufferBytes)
 	switch sniff(r) {
 	case types.OCILayer:
@@ -112,7 +113,7 @@ func (l Layer) Extract(ctx context.Context, use func(tar io.Reader) error) error
 }
 
 func (l Layer) extract(stored io.Reader, use func(io.Reader) error) error {
-	plain, err := decompress(stored)
+	plain, err := Decompress(stored)
 	if err != nil {
 		return err
 	}

@@ -36,8 +36,8 @@ type resident struct {
 	keep, claimed   bool
 }
 
-// Reside answers the calls that come through Connect, until its terms end.
-func Reside(argument string) error {
+// Reside answers the calls that come through Connect, until its terms end. Each of extras adds methods.
+func Reside(argument string, extras ...func(*wire.Server)) error {
 	residence, err := agent.ParseResidence(argument)
 	if err != nil {
 		return err
@@ -68,6 +68,9 @@ func Reside(argument string) error {
 	agent.MethodReach.Handle(calls, r.reach)
 	agent.MethodListen.Handle(calls, r.listen)
 	agent.MethodAccept.HandleStream(calls, r.accept)
+	for _, add := range extras {
+		add(calls)
+	}
 	go admit(door, residence.KeyHash, calls)
 	if residence.WarmUp != nil {
 		go func() {

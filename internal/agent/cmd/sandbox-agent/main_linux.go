@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/server"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
@@ -34,6 +35,8 @@ func run(args []string) error {
 		return serve()
 	case len(args) == 2 && args[0] == agent.VerbReside:
 		return server.Reside(args[1])
+	case len(args) == 2 && args[0] == gateway.Verb:
+		return server.Reside(args[1], gateway.Handle)
 	case len(args) == 2 && args[0] == agent.VerbConnect:
 		return server.Connect(args[1])
 	case len(args) == 2 && args[0] == agent.VerbIsWarm:

@@ -1,0 +1,147 @@
+package docker
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/docker/cli/cli/connhelper"
+	"github.com/docker/go-connections/tlsconfig"
+	"github.com/moby/moby/client"
+)
+
+// An endpoint is the way to a daemon.
+type endpoint struct {
+	host string
+	// source is the setting that host came from.
+	source string
+	// certificates, when set, turns TLS on. It is a directory that may have ca.pem, cert.pem and key.pem.
+	certificates string
+	skipVerify   bool
+}
+
+func (e endpoint) String() string {
+	host := e.host
+	if parsed, err := url.Parse(host); err == nil && parsed.User != nil {
+		host = parsed.Redacted()
+	}
+	return fmt.Sprintf("%s (%s)", host, e.source)
+}
+
+// findEndpoint chooses as the docker command does, with host in the place of its --host.
+func findEndpoint(host string) (endpoint, error) {
+	home, _ := os.UserHomeDir() // without one there is no configuration
+	configDir := cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker"))
+	found := endpoint{host: host, source: "from docker.host"}
+	if host == "" {
+		found = endpoint{host: os.Getenv(client.EnvOverrideHost), source: "from " + client.EnvOverrideHost}
+	}
+	if found.host == "" {
+		name, err := currentContext(configDir)
+		if err != nil {
+			return found, err
+		}
+		if name != "" && name != "default" {
+			return contextEndpoint(configDir, name)
+		}
+		found = endpoint{host: client.DefaultDockerHost, source: "the default"}
+	}
+	if verify := os.Getenv(client.EnvTLSVerify) != ""; verify || os.Getenv("DOCKER_TLS") != "" {
+		found.certificates, found.skipVerify = cmp.Or(os.Getenv(client.EnvOverrideCertPath), configDir), !verify
+	}
+	return found, nil
+}
+
+func currentContext(configDir string) (string, error) {
+	if name := os.Getenv("DOCKER_CONTEXT"); name != "" {
+		return name, nil
+	}
+	var config struct{ CurrentContext string }
+	if err := readJSON(filepath.Join(configDir, "config.json"), &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("finding the current Docker context: %w; mend that file, or set docker.host", err)
+	}
+	return config.CurrentContext, nil
+}
+
+func contextEndpoint(configDir, name string) (endpoint, error) {
+	id := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
+	var meta struct {
+		Endpoints struct {
+			Docker struct {
+				Host          string
+				SkipTLSVerify bool
+			}
+		}
+	}
+	if err := readJSON(filepath.Join(configDir, "contexts", "meta", id, "meta.json"), &meta); err != nil {
+		return endpoint{}, fmt.Errorf("reading the Docker context %q: %w; choose one from `docker context ls`, or set docker.host", name, err)
+	}
+	found := endpoint{host: meta.Endpoints.Docker.Host, source: fmt.Sprintf("from the Docker context %q", name), skipVerify: meta.Endpoints.Docker.SkipTLSVerify}
+	if dir := filepath.Join(configDir, "contexts", "tls", id, "docker"); found.skipVerify || ifExists(dir) != "" {
+		found.certificates = dir
+	}
+	return found, nil
+}
+
+func readJSON[T any](path string, into *T) error {
+	content, err := os.ReadFile(path)
+	if err != nil || len(content) == 0 {
+		return err
+	}
+	if err := json.Unmarshal(content, into); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func ifExists(path string) string {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return ""
+	}
+	return path
+}
+
+func (e endpoint) client() (*client.Client, error) {
+	switch scheme, _, _ := strings.Cut(e.host, "://"); {
+	case scheme == "ssh":
+		helper, err := connhelper.GetConnectionHelper(e.host)
+		if err != nil {
+			return nil, err
+		}
+		return client.New(client.WithHost(helper.Host), withTransport(&http.Transport{DialContext: helper.Dialer}))
+	case scheme == "tcp" && e.certificates != "":
+		config, err := e.tlsConfig()
+		if err != nil {
+			return nil, fmt.Errorf("reading the certificates in %s: %w", e.certificates, err)
+		}
+		return client.New(withTransport(&http.Transport{TLSClientConfig: config}), client.WithHost(e.host))
+	case scheme == "tcp", e.isNear():
+		return client.New(client.WithHost(e.host))
+	}
+	return nil, errors.New("that is not a daemon's address; write unix://PATH, tcp://HOST:PORT, ssh://USER@HOST or npipe://PATH")
+}
+
+func withTransport(transport *http.Transport) client.Opt {
+	return client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect})
+}
+
+func (e endpoint) tlsConfig() (*tls.Config, error) {
+	file := func(name string) string { return ifExists(filepath.Join(e.certificates, name)) }
+	return tlsconfig.Client(tlsconfig.Options{
+		CAFile: file("ca.pem"), CertFile: file("cert.pem"), KeyFile: file("key.pem"), InsecureSkipVerify: e.skipVerify, ExclusiveRootPools: true,
+	})
+}
+
+// isNear reports whether no network lies on the way.
+func (e endpoint) isNear() bool {
+	return strings.HasPrefix(e.host, "unix://") || strings.HasPrefix(e.host, "npipe://")
+}

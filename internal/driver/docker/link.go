@@ -1,0 +1,108 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+)
+
+// agent does no I/O.
+func (s *sandbox) agent(role string) agent.Client {
+	return agent.Client{Resume: true, Dial: func(ctx context.Context) (net.Conn, error) {
+		link, err := s.link(ctx, role)
+		if err != nil {
+			return nil, err
+		}
+		return link.Client().Dial(ctx)
+	}}
+}
+
+func (s *sandbox) link(ctx context.Context, role string) (*agent.Link, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.links[role] == nil {
+		inspected, err := s.driver.api.ContainerInspect(ctx, s.nameOf(role), client.ContainerInspectOptions{})
+		if err != nil {
+			return nil, err
+		}
+		s.links[role] = agent.NewLink(
+			func(ctx context.Context) (io.ReadWriteCloser, error) { return s.connect(ctx, role) },
+			agent.Key(inspected.Container.Config.Labels[keyLabel]),
+			func(ctx context.Context, _ error) bool { return s.isOutOfReach(ctx, role) },
+		)
+	}
+	return s.links[role], nil
+}
+
+func (s *sandbox) closeLinks() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, link := range s.links {
+		go link.Close() // it may be connecting, which ends with the container
+	}
+}
+
+func (s *sandbox) isOutOfReach(ctx context.Context, role string) bool {
+	inspected, err := s.driver.api.ContainerInspect(ctx, s.nameOf(role), client.ContainerInspectOptions{})
+	return errdefs.IsNotFound(err) || (err == nil && (!inspected.Container.State.Running || inspected.Container.State.Paused))
+}
+
+// connect runs the helper in the gateway where it can, so that it counts against none of the
+// workload's limits and still starts when they are used up.
+func (s *sandbox) connect(ctx context.Context, role string) (io.ReadWriteCloser, error) {
+	api := s.driver.api
+	options := client.ExecCreateOptions{Cmd: []string{resident.Program, agent.VerbConnect, s.nameOf(role)}, AttachStdin: true, AttachStdout: true, AttachStderr: true}
+	via := gatewayRole
+	if role == proxyRole || (s.OwnKernel && role != gatewayRole) {
+		via = role
+	}
+	created, err := api.ExecCreate(ctx, s.nameOf(via), options)
+	if via != role && (errdefs.IsNotFound(err) || errdefs.IsConflict(err)) {
+		created, err = api.ExecCreate(ctx, s.nameOf(role), options) // its files must stay within reach
+	}
+	if err != nil {
+		return nil, err
+	}
+	attached, err := api.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
+	if err != nil {
+		return nil, err
+	}
+	stdout, feed := io.Pipe()
+	go func() {
+		var stderr lastWords
+		_, err := stdcopy.StdCopy(feed, &stderr, attached.Reader)
+		if said := strings.TrimSpace(string(stderr)); said != "" {
+			err = errors.Join(err, fmt.Errorf("%q", said))
+		}
+		feed.CloseWithError(err)
+	}()
+	return execStream{stdout, attached.Conn}, nil
+}
+
+type execStream struct {
+	stdout *io.PipeReader
+	conn   net.Conn
+}
+
+func (e execStream) Read(data []byte) (int, error)  { return e.stdout.Read(data) }
+func (e execStream) Write(data []byte) (int, error) { return e.conn.Write(data) }
+func (e execStream) Close() error                   { return errors.Join(e.stdout.Close(), e.conn.Close()) }
+
+// lastWords keeps the start of what a failing process prints.
+type lastWords []byte
+
+func (w *lastWords) Write(data []byte) (int, error) {
+	const most = 1000
+	*w = append(*w, data[:min(len(data), most-len(*w))]...)
+	return len(data), nil
+}

@@ -1,0 +1,202 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/moby/moby/client"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+// A content is all that matters of an image.
+type content struct {
+	platform v1.Platform
+	layers   []layer
+}
+
+type layer struct {
+	diffID v1.Hash
+	// extract is image.Layer.Extract.
+	extract func(ctx context.Context, use func(tar io.Reader) error) error
+}
+
+func contentOf(from *image.Image) content {
+	c := content{platform: from.Platform()}
+	for _, l := range from.Layers {
+		c.layers = append(c.layers, layer{l.DiffID, l.Extract})
+	}
+	return c
+}
+
+func (c content) diffIDs() (ids []string) {
+	for _, l := range c.layers {
+		ids = append(ids, l.diffID.String())
+	}
+	return ids
+}
+
+// helperContent is an image that has the helper program and nothing else.
+func (s *imageStore) helperContent(ctx context.Context, platform v1.Platform) (content, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.helper != nil {
+		return *s.helper, nil
+	}
+	path, err := program.Install(ctx, s.cacheDir, platform.Architecture)
+	if err != nil {
+		return content{}, err
+	}
+	executable, err := os.ReadFile(path)
+	if err != nil {
+		return content{}, err
+	}
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	if err := errors.Join(addFile(archive, resident.Program[1:], 0o755, executable), archive.Close()); err != nil {
+		return content{}, err
+	}
+	extract := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(packed.Bytes())) }
+	s.helper = &content{platform: platform, layers: []layer{{bucket.BlobOf(packed.Bytes()).Digest, extract}}}
+	return *s.helper, nil
+}
+
+func addFile(archive *tar.Writer, name string, mode int64, data []byte) error {
+	err := archive.WriteHeader(&tar.Header{Name: name, Mode: mode, Size: int64(len(data))})
+	if err == nil {
+		_, err = archive.Write(data)
+	}
+	return err
+}
+
+var errRefused = errors.New("the daemon could not load the image")
+
+// load leaves the first held layers out of the archive. Docker opens only those that it lacks.
+func (s *imageStore) load(ctx context.Context, c content, held int, compress bool) error {
+	archive, feed := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := s.writeArchive(ctx, feed, c, held, compress)
+		written <- err
+		feed.CloseWithError(err)
+	}()
+	err := s.send(ctx, archive)
+	_ = archive.Close()
+	if writeErr := <-written; writeErr != nil && (err == nil || !errors.Is(writeErr, io.ErrClosedPipe)) {
+		return writeErr
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	return nil
+}
+
+func (s *imageStore) send(ctx context.Context, archive io.Reader) error {
+	replies, err := s.api.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
+	if err != nil {
+		return err
+	}
+	defer replies.Close()
+	for decoder := json.NewDecoder(replies); ; {
+		var reply struct{ ErrorDetail *struct{ Message string } }
+		switch err := decoder.Decode(&reply); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case reply.ErrorDetail != nil:
+			return errors.New(reply.ErrorDetail.Message)
+		}
+	}
+}
+
+// writeArchive puts the manifest last, so that an archive that is cut short loads nothing.
+func (s *imageStore) writeArchive(ctx context.Context, w io.Writer, c content, held int, compress bool) error {
+	config := v1.ConfigFile{
+		OS: c.platform.OS, Architecture: c.platform.Architecture, RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{}},
+		Config: v1.Config{Labels: map[string]string{cacheLabel: "true"}},
+	}
+	manifest := struct {
+		Config           string
+		RepoTags, Layers []string
+	}{Config: "config.json", RepoTags: []string{c.tag()}}
+
+	archive, sent := tar.NewWriter(w), map[string]bool{}
+	for i, l := range c.layers {
+		name := l.diffID.Hex + ".tar"
+		config.RootFS.DiffIDs, manifest.Layers = append(config.RootFS.DiffIDs, l.diffID), append(manifest.Layers, name)
+		if i < held || sent[name] {
+			continue
+		}
+		sent[name] = true
+		if err := s.addLayer(ctx, archive, name, l, compress); err != nil {
+			return err
+		}
+	}
+	rawConfig, configErr := json.Marshal(config)
+	rawManifest, err := json.Marshal([]any{manifest})
+	if err = errors.Join(configErr, err); err != nil {
+		return err
+	}
+	return errors.Join(addFile(archive, manifest.Config, 0o644, rawConfig), addFile(archive, "manifest.json", 0o644, rawManifest), archive.Close())
+}
+
+// addLayer goes by way of a file: tar wants the size first, and a layer is verified only at
+// its end. It never sends zstd, which Docker 20.10 cannot read.
+func (s *imageStore) addLayer(ctx context.Context, archive *tar.Writer, name string, l layer, compress bool) error {
+	pack := func(w io.Writer) error {
+		return l.extract(ctx, func(plain io.Reader) error {
+			_, err := io.Copy(w, plain)
+			return err
+		})
+	}
+	return s.withSpool(func(spool *os.File) (err error) {
+		if compress {
+			_, err = image.Gzip.Compress(spool, pack)
+		} else {
+			err = pack(spool)
+		}
+		if err != nil {
+			return err
+		}
+		size, err := spool.Seek(0, io.SeekCurrent)
+		if err == nil {
+			err = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: size})
+		}
+		if err == nil {
+			_, err = io.Copy(archive, io.NewSectionReader(spool, 0, size))
+		}
+		return err
+	})
+}
+
+func (s *imageStore) spoolDir() string { return filepath.Join(s.cacheDir, "docker") }
+
+func (s *imageStore) withSpool(use func(*os.File) error) (err error) {
+	if err := os.MkdirAll(s.spoolDir(), 0o700); err != nil {
+		return err
+	}
+	dir, err := scratch.New(s.spoolDir())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, dir.Remove()) }()
+	spool, err := os.Create(filepath.Join(dir.Path, "layer"))
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	return use(spool)
+}

@@ -1,0 +1,70 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/client"
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+func (d *dockerDriver) network() string { return cmp.Or(d.options.Network, "bridge") }
+
+// proxySettings is nil when no traffic is allowed. The network is looked for only now, since
+// the same apply may create it.
+func (d *dockerDriver) proxySettings(ctx context.Context, policy *spec.Policy) (*gateway.Proxy, error) {
+	if policy == nil || (!policy.AllowInternetEgress && len(policy.AllowedEgressCIDRs)+len(policy.AllowedDomains) == 0) {
+		return nil, nil
+	}
+	network, err := d.api.NetworkInspect(ctx, d.network(), client.NetworkInspectOptions{})
+	if errdefs.IsNotFound(err) || (err == nil && network.Network.Driver == "null") {
+		return nil, fmt.Errorf("docker.network: the daemon has no network %q for allowed traffic to leave by; create it, or name one from `docker network ls`", d.network())
+	} else if err != nil {
+		return nil, err
+	}
+	upstream := httpproxy.FromEnvironment()
+	for variable, value := range map[string]string{"HTTPS_PROXY": upstream.HTTPSProxy, "HTTP_PROXY": upstream.HTTPProxy} {
+		if isLoopback(value) && network.Network.Driver != "host" {
+			return nil, fmt.Errorf("the host's %s is on loopback, which a container cannot reach; give it an address that one can, "+
+				`such as host.docker.internal, or set docker = { network = "host" }`, variable)
+		}
+	}
+	return &gateway.Proxy{Rules: policy.Rules(), Upstream: *upstream}, nil
+}
+
+func isLoopback(proxy string) bool {
+	if !strings.Contains(proxy, "://") {
+		proxy = "http://" + proxy
+	}
+	parsed, err := url.Parse(proxy)
+	if err != nil {
+		return false // the proxy container says what is wrong with it
+	}
+	addr, _ := netip.ParseAddr(parsed.Hostname()) // a name gives no address
+	return addr.IsLoopback() || parsed.Hostname() == "localhost"
+}
+
+// enforce puts the policy in force. Until then the sandbox has no way out.
+func (s *sandbox) enforce(ctx context.Context, proxy *gateway.Proxy) error {
+	if proxy == nil {
+		_, err := gateway.MethodIsolate.Call(ctx, s.agent(gatewayRole).Dial, wire.None{})
+		return err
+	}
+	_, err := gateway.MethodIntercept.Call(ctx, s.agent(gatewayRole).Dial, wire.None{})
+	if err == nil {
+		_, err = gateway.MethodProxy.Call(ctx, s.agent(proxyRole).Dial, *proxy)
+	}
+	if err != nil {
+		return fmt.Errorf("enforcing network_policy on the daemon's machine: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+const removalPause = 20 * time.Millisecond
+
+func (d *dockerDriver) Delete(ctx context.Context, id string) error {
+	name, err := d.nameOf(ctx, id)
+	if err != nil {
+		return err
+	}
+	return d.remove(ctx, name)
+}
+
+func (d *dockerDriver) remove(ctx context.Context, name string) error {
+	d.mu.Lock()
+	s := d.sandboxes[name]
+	delete(d.sandboxes, name)
+	d.mu.Unlock()
+	if s != nil {
+		s.letGo()
+		s.closeLinks()
+	}
+	found, err := d.survey(ctx, name)
+	if err == nil && found[name] != nil {
+		err = each(ctx, slices.Collect(maps.Keys(found[name].containers)), func(ctx context.Context, role string) error {
+			return untilGone(ctx, func() error {
+				_, err := d.api.ContainerRemove(ctx, containerName(name, role), client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+				return err
+			})
+		})
+	}
+	if err != nil {
+		return err
+	}
+	volumes, err := d.api.VolumeList(ctx, client.VolumeListOptions{Filters: labelled(name)})
+	for _, volume := range volumes.Items {
+		err = errors.Join(err, untilGone(ctx, func() error {
+			_, err := d.api.VolumeRemove(ctx, volume.Name, client.VolumeRemoveOptions{})
+			return err
+		}))
+	}
+	return err
+}
+
+// untilGone waits out a conflict, which usually means that Docker is removing the same thing.
+func untilGone(ctx context.Context, remove func() error) error {
+	for giveUp := time.Now().Add(answerTimeout); ; time.Sleep(removalPause) {
+		switch err := remove(); {
+		case errdefs.IsNotFound(err):
+			return nil
+		case !errdefs.IsConflict(err) || ctx.Err() != nil || time.Now().After(giveUp):
+			return err
+		}
+	}
+}
+
+// Sweep has little to do, as agents end their containers and Docker removes those. That leaves
+// the durable ones, and any that a dying process had created and not yet started.
+func (d *dockerDriver) Sweep(ctx context.Context) error {
+	m, err := d.daemon(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := d.survey(ctx, "")
+	if err != nil {
+		return err
+	}
+	for name, r := range found {
+		abandoned, sweepErr := d.isAbandoned(ctx, m, name, r)
+		if abandoned {
+			sweepErr = d.remove(ctx, name)
+		}
+		if sweepErr != nil {
+			err = errors.Join(err, fmt.Errorf("sandbox %s: %w", m.idOf(name), sweepErr))
+		}
+	}
+	return errors.Join(err, d.sweepVolumes(ctx), scratch.Sweep(d.images.spoolDir(), (*scratch.Dir).Remove))
+}
+
+func (d *dockerDriver) isAbandoned(ctx context.Context, m *daemon, name string, found *remains) (bool, error) {
+	if found.anyRunning() {
+		return false, nil
+	}
+	if gateway := found.containers[gatewayRole]; gateway.State == container.StateCreated {
+		now, err := d.daemonTime(ctx)
+		return err == nil && now.Sub(time.Unix(gateway.Created, 0)) > resident.Lease, err
+	}
+	s, err := d.adopt(m.idOf(name), name, found)
+	if err != nil {
+		return false, err
+	}
+	r, err := s.load(ctx, found)
+	if errors.Is(err, driver.ErrNotFound) {
+		return true, nil
+	}
+	return err == nil && (!r.Detached || (r.hasExpired() && !r.keepsFiles())), err
+}
+
+// sweepVolumes removes those whose containers someone has removed without them.
+func (d *dockerDriver) sweepVolumes(ctx context.Context) error {
+	unused, err := d.api.VolumeList(ctx, client.VolumeListOptions{Filters: labelled("").Add("dangling", "true")})
+	for _, volume := range unused.Items {
+		if volume.Labels[recordLabel] != "" {
+			continue
+		}
+		if _, removeErr := d.api.VolumeRemove(ctx, volume.Name, client.VolumeRemoveOptions{}); !errdefs.IsNotFound(removeErr) && !errdefs.IsConflict(removeErr) {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	return err
+}

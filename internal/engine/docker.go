@@ -1,0 +1,30 @@
+package engine
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
+)
+
+// DockerConfig is the settings of the Docker driver.
+type DockerConfig struct{ Host, Runtime, Network string }
+
+func defaultDriver(goos string) string {
+	if goos == "linux" {
+		return local.Name
+	}
+	return docker.Name
+}
+
+func (e *Engine) openDocker() (driver.Driver, error) {
+	return docker.New(docker.Options{
+		Host:     e.config.Docker.Host,
+		Runtime:  cmp.Or(e.config.Docker.Runtime, os.Getenv("SANDBOX_DOCKER_RUNTIME")),
+		Network:  cmp.Or(e.config.Docker.Network, os.Getenv("SANDBOX_DOCKER_NETWORK")),
+		CacheDir: filepath.Join(e.config.DataDir, "cache"),
+	})
+}

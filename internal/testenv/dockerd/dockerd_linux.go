@@ -1,0 +1,185 @@
+package dockerd
+
+import (
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// Options say how to start a daemon.
+type Options struct {
+	// Prefix enters the network namespace to run in. Without one the daemon gets an empty namespace.
+	Prefix []string
+	// Flags are dockerd's.
+	Flags []string
+}
+
+// A Daemon lasts until its test ends. It has the runtime runsc, whether that is installed or not.
+type Daemon struct {
+	// Host is the value for DOCKER_HOST.
+	Host string
+	// Prefix starts a command line that runs the rest in the daemon's network.
+	Prefix []string
+
+	t       testing.TB
+	dir     string
+	flags   []string
+	process *exec.Cmd
+	exited  chan struct{}
+}
+
+// With its own /run the daemon finds no containerd and starts one, which ends with the PID namespace.
+// It keeps its identity in /etc/docker. The shell stays, to reap orphans.
+const script = `for dir in /run /opt; do [ ! -d $dir ] || mount -t tmpfs tmpfs $dir; done
+	[ ! -d /etc/docker ] || mount --bind "$0/etc" /etc/docker
+	ip link set lo up; "$@" & wait`
+
+// Start needs root.
+func Start(t testing.TB, options Options) *Daemon {
+	t.Helper()
+	NeedRoot(t, "to start Docker")
+	for _, name := range []string{"dockerd", "docker", "ip", "unshare"} {
+		Program(t, name)
+	}
+	dir, err := os.MkdirTemp("", "dockerd") // a socket's path must be short
+	Must(t, err)
+	d := &Daemon{Host: "unix://" + filepath.Join(dir, "docker.sock"), Prefix: options.Prefix, t: t, dir: dir, flags: options.Flags}
+	t.Cleanup(d.remove)
+	// In memory, since Docker flushes to disk at every step.
+	Need(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	Must(t, os.Mkdir(filepath.Join(dir, "etc"), 0o700))
+	if d.Prefix == nil {
+		d.Prefix = emptyNetwork(t)
+	}
+	d.start()
+	return d
+}
+
+func emptyNetwork(t testing.TB) []string {
+	var namespace *os.File
+	Need(t, onSpareThread(func() (err error) {
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			namespace, err = os.Open("/proc/thread-self/ns/net")
+		}
+		return err
+	}))
+	t.Cleanup(func() { _ = namespace.Close() })
+	return []string{Program(t, "nsenter"), fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), namespace.Fd())}
+}
+
+func onSpareThread(work func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		done <- work()
+	}()
+	return <-done
+}
+
+func (d *Daemon) start() {
+	d.t.Helper()
+	line := slices.Concat(d.Prefix, []string{
+		"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, d.dir,
+		"dockerd", "--host", d.Host, "--data-root", filepath.Join(d.dir, "data"), "--cgroup-parent", "/" + filepath.Base(d.dir),
+		"--iptables=false", "--add-runtime", "runsc=runsc",
+	}, d.flags)
+	log, err := os.Create(filepath.Join(d.dir, "log"))
+	Must(d.t, err)
+	defer log.Close()
+	process, exited, started := exec.Command(line[0], line[1:]...), make(chan struct{}), make(chan error)
+	process.Env, process.Stdout, process.Stderr = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin"}, log, log
+	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	go func() {
+		defer close(exited)
+		runtime.LockOSThread() // the signal comes when this thread ends
+		err := process.Start()
+		if started <- err; err == nil {
+			_ = process.Wait()
+		}
+	}()
+	Must(d.t, <-started)
+	d.process, d.exited = process, exited
+	Eventually(d.t, "Docker listens", func() bool {
+		printed, _ := os.ReadFile(log.Name()) // empty so far, at worst
+		select {
+		case <-exited:
+			Need(d.t, fmt.Errorf("dockerd exited:\n%s", printed))
+		default:
+		}
+		return strings.Contains(string(printed), "API listen on")
+	})
+}
+
+// Kill ends the daemon and its containers at once, as a power cut would.
+func (d *Daemon) Kill() {
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", d.process.Process.Pid))
+	var first int
+	if _, err := fmt.Sscan(string(children), &first); err == nil {
+		_ = syscall.Kill(first, syscall.SIGKILL) // unshare then exits once the whole namespace has
+	} else {
+		_ = d.process.Process.Kill()
+	}
+	<-d.exited
+	d.process = nil
+}
+
+// Restart follows Kill.
+func (d *Daemon) Restart() { d.start() }
+
+func (d *Daemon) remove() {
+	if d.process != nil {
+		d.Kill()
+	}
+	_ = unix.Unmount(d.dir, unix.MNT_DETACH)
+	_ = os.RemoveAll(d.dir)
+	for _, pattern := range []string{"/sys/fs/cgroup/", "/sys/fs/cgroup/*/"} {
+		parents, _ := filepath.Glob(pattern + filepath.Base(d.dir))
+		for _, parent := range parents {
+			groups, _ := fs.Glob(os.DirFS(parent), "*")
+			for _, group := range append(groups, "") {
+				_ = unix.Rmdir(filepath.Join(parent, group)) // most are files
+			}
+		}
+	}
+}
+
+// Docker runs the client, which must succeed, and returns all that it printed.
+func (d *Daemon) Docker(t testing.TB, args ...string) string {
+	t.Helper()
+	return Run(t, "docker", append([]string{"--config", d.dir, "--host", d.Host}, args...)...)
+}
+
+// Leftovers names every container and volume, and every network that is not Docker's own.
+func (d *Daemon) Leftovers(t testing.TB) string {
+	t.Helper()
+	listed := d.Docker(t, "ps", "--all", "--format={{.Names}}") + d.Docker(t, "volume", "ls", "--quiet") +
+		d.Docker(t, "network", "ls", "--filter=type=custom", "--format={{.Name}}")
+	return strings.Join(strings.Fields(listed), " ")
+}
+
+// Listen opens a TCP port in the daemon's network.
+func (d *Daemon) Listen(address string) (listener net.Listener) {
+	d.t.Helper()
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", d.process.Process.Pid))
+	Must(d.t, err)
+	defer namespace.Close()
+	Must(d.t, onSpareThread(func() (err error) {
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			listener, err = net.Listen("tcp4", address)
+		}
+		return err
+	}))
+	return listener
+}
