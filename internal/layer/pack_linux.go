@@ -25,6 +25,8 @@ type packer struct {
 	root        string
 	opaqueXattr string
 	firstLink   map[fileIdentity]string
+	// bequeathing are the directories so far that have a default ACL.
+	bequeathing map[string]bool
 	budget      budget
 	xattrs      xattrs
 	buffer      []byte
@@ -45,7 +47,10 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 }
 
 func newPacker(w io.Writer, root string) *packer {
-	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, buffer: make([]byte, copyBufferBytes)}
+	return &packer{
+		archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, bequeathing: map[string]bool{},
+		buffer: make([]byte, copyBufferBytes),
+	}
 }
 
 // A fileIdentity has more than the inode, which an overlay can show for two files.
@@ -113,6 +118,7 @@ func (p *packer) entry(dir, name string) (isDir bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	p.disinherit(dir, header)
 	if p.adjust != nil {
 		p.adjust(header)
 	}
@@ -188,6 +194,32 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 		}
 	}
 	return opaque, nil
+}
+
+// emptyACL is a version number and no entries. Setting it removes a file's ACL.
+const emptyACL = "\x02\x00\x00\x00"
+
+// disinherit spells out that an entry has no ACL. Docker and containerd give a directory its
+// default ACL before they fill it, which would otherwise open the entry to that ACL's users.
+func (p *packer) disinherit(dir string, header *tar.Header) {
+	var kinds []string
+	switch header.Typeflag {
+	case tar.TypeDir:
+		if header.PAXRecords[xattrRecord+defaultACL] != "" {
+			p.bequeathing[header.Name] = true
+		}
+		kinds = []string{accessACL, defaultACL}
+	case tar.TypeReg, tar.TypeFifo, tar.TypeChar, tar.TypeBlock:
+		kinds = []string{accessACL}
+	}
+	for _, kind := range kinds {
+		if p.bequeathing[dir] && header.PAXRecords[xattrRecord+kind] == "" {
+			if header.PAXRecords == nil {
+				header.PAXRecords = map[string]string{}
+			}
+			header.PAXRecords[xattrRecord+kind] = emptyACL
+		}
+	}
 }
 
 func (p *packer) marker(name string) error {
