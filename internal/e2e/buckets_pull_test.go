@@ -5,22 +5,18 @@ package e2e_test
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/dockerd"
 )
 
 func (s *stack) skopeo(args ...string) string {
@@ -32,62 +28,15 @@ func (s *stack) skopeo(args ...string) string {
 // It returns a way to run its client.
 func startPullingDocker(t *testing.T, registry string) func(args ...string) string {
 	t.Helper()
-	NeedRoot(t, "to start Docker")
-	dockerd, client, ip, dir := Program(t, "dockerd"), Program(t, "docker"), Program(t, "ip"), t.TempDir()
-	sockets, err := os.MkdirTemp("", "docker") // a socket's path must be short
-	Must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(sockets) })
-	host := "unix://" + filepath.Join(sockets, "docker.sock")
-
-	// With its own /run it finds no containerd and starts one, which ends with the PID namespace.
-	const script = `for dir in /run /opt /etc/docker; do [ ! -d $dir ] || mount -t tmpfs tmpfs $dir; done
-		"$0" link set lo up && exec "$@"`
-	daemon := exec.Command(Program(t, "unshare"), "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, ip,
-		dockerd, "--host", host, "--data-root", filepath.Join(dir, "data"), "--storage-driver=vfs", "--bridge=none", "--iptables=false")
-	log, err := os.Create(filepath.Join(dir, "log"))
-	Must(t, err)
-	defer log.Close()
-	daemon.Env, daemon.Stdout, daemon.Stderr = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin"}, log, log
-	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-
+	daemon := dockerd.Start(t, dockerd.Options{})
 	relay := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry}))
 	Must(t, relay.Listener.Close())
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		defer close(exited)
-		runtime.LockOSThread() // for good: the thread leaves the host's network, and ends with the goroutine
-		_, port, _ := net.SplitHostPort(registry)
-		err := os.NewSyscallError("unshare", syscall.Unshare(syscall.CLONE_NEWNET))
-		if err == nil {
-			relay.Listener, err = net.Listen("tcp4", ":"+port)
-		}
-		if err == nil {
-			err = daemon.Start()
-		}
-		if started <- err; err == nil {
-			_ = daemon.Wait()
-		}
-	}()
-	Need(t, <-started)
+	relay.Listener = daemon.Listen(registry)
 	relay.Start()
-	t.Cleanup(func() {
-		_ = daemon.Process.Kill()
-		<-exited
-		relay.Close()
-	})
-
-	flags := []string{"--config", dir, "--host", host}
-	Eventually(t, "Docker answers", func() bool {
-		select {
-		case <-exited:
-			t.Fatalf("dockerd exited:\n%s", Run(t, "cat", log.Name()))
-		default:
-		}
-		return exec.Command(client, append(flags, "version")...).Run() == nil
-	})
+	t.Cleanup(relay.Close)
 	return func(args ...string) string {
 		t.Helper()
-		return Run(t, client, append(flags, args...)...)
+		return daemon.Docker(t, args...)
 	}
 }
 

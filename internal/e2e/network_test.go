@@ -70,7 +70,7 @@ output %[1]q { value = "${sandbox_command.%[1]s.stdout}${join(" ", sandbox_comma
 }
 
 func TestNothingConnectsWithoutAPolicy(t *testing.T) {
-	asBothUsers(t, "", func(s *stack, network *testnet.Net) {
+	locallyAndOnDocker(t, "", func(s *stack, network *testnet.Net) {
 		const tries = `
 			fetch http://allowed.test => no such host
 			fetch http://11.22.33.1 => refused
@@ -84,7 +84,7 @@ func TestNothingConnectsWithoutAPolicy(t *testing.T) {
 }
 
 func TestDomainRules(t *testing.T) {
-	asBothUsers(t, "", func(s *stack, network *testnet.Net) {
+	locallyAndOnDocker(t, "", func(s *stack, network *testnet.Net) {
 		s.try(trial{`yamlencode({ allowed_domains = ["Allowed.TEST."] })`, `
 			fetch http://allowed.test => allowed.test at 11.22.33.1:80
 			fetch https://allowed.test => allowed.test at 11.22.33.1:443
@@ -110,7 +110,7 @@ func TestDomainRules(t *testing.T) {
 }
 
 func TestAddressRules(t *testing.T) {
-	asBothUsers(t, "", func(s *stack, _ *testnet.Net) {
+	locallyAndOnDocker(t, "", func(s *stack, _ *testnet.Net) {
 		s.try(trial{`yamlencode({ allowed_egress_cidrs = ["11.22.33.0/31"], allowed_domains = ["other.test"], allowed_ports = [443, 8080] })`, `
 			fetch https://11.22.33.1 => 11.22.33.1 at 11.22.33.1:443
 			fetch http://11.22.33.1:8080 => 11.22.33.1:8080 at 11.22.33.1:8080
@@ -157,7 +157,7 @@ func TestTheHostsProxy(t *testing.T) {
 }
 
 func TestRootInsideCannotLiftTheRules(t *testing.T) {
-	asBothUsers(t, "", func(s *stack, network *testnet.Net) {
+	locallyAndOnDocker(t, "", func(s *stack, network *testnet.Net) {
 		s.try(trial{`"allowed_domains: [allowed.test]"`, `
 			id -u => 0
 			ip route del default || echo no => no
@@ -241,7 +241,7 @@ output "results" {
 }`
 
 func TestAddingADomainKeepsTheEarlierSteps(t *testing.T) {
-	asBothUsers(t, threeSteps, func(s *stack, _ *testnet.Net) {
+	locallyAndOnDocker(t, threeSteps, func(s *stack, _ *testnet.Net) {
 		s.applyFails(`step "three" failed`, "other.test is not in allowed_domains", "11.22.33.2:80 is not in allowed_egress_cidrs",
 			`add to its network_policy: allowed_domains = ["a.wild.test", "other.test"] allowed_egress_cidrs = ["11.22.33.2/32"]`)
 		s.edit(`["allowed.test"]`, `["allowed.test", "other.test"]`)

@@ -19,7 +19,7 @@ func Main(m *testing.M) {
 		_ = os.Setenv(name, value)
 	}
 	// The developer's own settings must not reach a test, nor a test their bucket.
-	for _, name := range []string{"SANDBOX_DRIVER", "SANDBOX_BUCKET", "SANDBOX_DATA_DIR", "TF_CLI_CONFIG_FILE"} {
+	for _, name := range []string{"SANDBOX_DRIVER", "SANDBOX_BUCKET", "SANDBOX_DATA_DIR", "TF_CLI_CONFIG_FILE", "SANDBOX_DOCKER_RUNTIME", "SANDBOX_DOCKER_NETWORK"} {
 		_ = os.Unsetenv(name)
 	}
 	if os.Getenv(sharedVariable) == "" {

@@ -22,6 +22,8 @@ const (
 	helperMemory = 512 << 20
 	secretsDir   = "/run/secrets"
 	tmpDir       = "/tmp"
+	// ipv6Switch is one that Docker turns off in a container with no IPv6 address.
+	ipv6Switch = "disable_ipv6"
 )
 
 // A blueprint describes the containers of a new sandbox.
@@ -70,6 +72,9 @@ func (b blueprint) gateway() client.ContainerCreateOptions {
 	host := options.HostConfig
 	host.CapAdd, host.IpcMode = []string{"NET_ADMIN", "NET_BIND_SERVICE"}, container.IPCModeShareable
 	host.Mounts = []mount.Mount{b.volume(resident.Dir, true)}
+	if !b.driver.lacksIPv6.Load() {
+		host.Sysctls = map[string]string{"net.ipv6.conf.lo." + ipv6Switch: "0"}
+	}
 	isolate(options)
 	return options
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +26,18 @@ import (
 const stepTimeout = 5 * time.Minute
 
 func (d *dockerDriver) Create(ctx context.Context, config driver.Config) (driver.Sandbox, error) {
+	s, err := d.tryCreate(ctx, config)
+	if errors.Is(err, errNoIPv6) {
+		d.lacksIPv6.Store(true)
+		return d.tryCreate(ctx, config)
+	}
+	return s, err
+}
+
+// errNoIPv6 is found out only by trying, before anything has run.
+var errNoIPv6 = errors.New("the daemon's kernel has no IPv6")
+
+func (d *dockerDriver) tryCreate(ctx context.Context, config driver.Config) (driver.Sandbox, error) {
 	m, err := d.daemon(ctx)
 	if err != nil {
 		return nil, err
@@ -144,7 +157,11 @@ func (s *sandbox) create(ctx context.Context, options client.ContainerCreateOpti
 }
 
 func (s *sandbox) startOne(ctx context.Context, role string) error {
-	if _, err := s.driver.api.ContainerStart(ctx, s.nameOf(role), client.ContainerStartOptions{}); err != nil {
+	_, err := s.driver.api.ContainerStart(ctx, s.nameOf(role), client.ContainerStartOptions{})
+	if err != nil && role == gatewayRole && strings.Contains(err.Error(), ipv6Switch) {
+		err = errors.Join(errNoIPv6, err)
+	}
+	if err != nil {
 		return fmt.Errorf("starting container %s: %w", s.nameOf(role), err)
 	}
 	return nil

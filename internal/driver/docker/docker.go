@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/moby/moby/client"
 
@@ -41,6 +42,8 @@ type dockerDriver struct {
 	examining sync.Mutex
 	examined  *daemon
 	sweepOnce sync.Once
+	// lacksIPv6 is set once the daemon's kernel has turned out to have none.
+	lacksIPv6 atomic.Bool
 
 	// sandboxes are those that this process has created or opened, by name.
 	mu        sync.Mutex

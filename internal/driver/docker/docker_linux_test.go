@@ -1,32 +1,151 @@
 package docker_test
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
 	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/drivertest"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/dockerd"
 )
 
-func TestMain(m *testing.M) { Main(m) }
+func TestMain(m *testing.M) {
+	for _, name := range []string{"DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"} {
+		_ = os.Unsetenv(name)
+	}
+	Main(m)
+}
 
-func open(t *testing.T, options docker.Options) driver.Driver {
+// A machine is a provider with a data_dir of its own.
+type machine struct {
+	*testing.T
+	runner.Launcher
+}
+
+func newMachine(t *testing.T, options docker.Options) machine {
 	t.Helper()
 	options.CacheDir = t.TempDir()
 	d, err := docker.New(options)
 	Must(t, err)
-	return d
+	registries, err := image.NewRegistries(authn.DefaultKeychain)
+	Must(t, err)
+	return machine{t, runner.Launcher{Driver: d, Images: &image.Loader{Registries: registries}}}
 }
+
+// start takes lines of YAML, which default to the BusyBox image.
+func (m machine) start(settings string, termination *driver.SnapshotTarget) *runner.Box {
+	m.Helper()
+	if !strings.HasPrefix(settings, "image:") {
+		settings = "image: " + Busybox(m) + "\n" + settings
+	}
+	template, err := spec.ParseTemplate(settings)
+	Must(m, err)
+	box, err := m.Launch(m.Context(), runner.Request{Template: template, Purpose: driver.ForInstance, Termination: termination})
+	Must(m, err)
+	return box
+}
+
+func (m machine) sh(box *runner.Box, script string) string {
+	m.Helper()
+	outcome, err := box.Run(m.Context(), spec.Command{Run: script}, runner.Options{OutputBytes: spec.DefaultOutputBytes})
+	Must(m, err)
+	Must(m, outcome.Err(script))
+	return outcome.Stdout.Text()
+}
+
+func (m machine) open(id string) (*runner.Box, driver.Info) {
+	m.Helper()
+	box, info, err := m.Open(m.Context(), id)
+	Must(m, err)
+	return box, info
+}
+
+// This test comes first, so that its lease runs out while the others run.
+func TestADeadProviderLeavesOnlyWhatItDetached(t *testing.T) {
+	daemon := dockerd.Start(t, dockerd.Options{})
+	relay := newRelay(t, daemon)
+	relay.Start()
+	dying, survivor := newMachine(t, docker.Options{Host: relay.host()}), newMachine(t, docker.Options{Host: daemon.Host})
+	inUse := survivor.start("", nil)
+	detached, durable := dying.start("", nil), dying.start("", &driver.SnapshotTarget{})
+	Must(t, detached.Detach(t.Context()))
+	throwaway := dying.start(fmt.Sprintf("network_policy: {allowed_domains: [a.test]}\nsidecars: {side: {image: %q, command: [sleep, '999']}}", Busybox(t)), nil)
+	relay.cut()
+	died := time.Now()
+	t.Parallel()
+
+	time.Sleep(time.Until(died.Add(resident.Lease)))
+	Eventually(t, "the throwaway is gone, and nothing else of the dead provider's runs", func() bool {
+		return len(strings.Fields(daemon.Docker(t, "ps", "--quiet"))) == 4 && !strings.Contains(daemon.Leftovers(t), lastPart(throwaway.ID()))
+	})
+	Contains(t, daemon.Leftovers(t), lastPart(durable.ID()))
+	Must(t, survivor.Driver.Sweep(t.Context()))
+	Fails(t, survivor.Driver.ClearCache(t.Context()), "a sandbox is running")
+	for _, id := range []string{inUse.ID(), detached.ID()} {
+		box, _ := survivor.open(id)
+		Equal(t, "output", survivor.sh(box, "echo alive"), "alive\n")
+		Must(t, box.Delete(t.Context()))
+	}
+	Equal(t, "left", daemon.Leftovers(t), "")
+}
+
+func lastPart(id string) string { return id[strings.LastIndexByte(id, '-')+1:] }
 
 func TestConformance(t *testing.T) {
 	first, second := dockerd.Start(t, dockerd.Options{}), dockerd.Start(t, dockerd.Options{})
-	t.Cleanup(func() { Equal(t, "left", first.Leftovers(t)+second.Leftovers(t), "") })
+	t.Cleanup(func() {
+		Eventually(t, "nothing is left", func() bool { return first.Leftovers(t)+second.Leftovers(t) == "" })
+	})
 	drivertest.Suite(t, func(caller *testing.T) driver.Driver {
 		if caller == t {
-			return open(t, docker.Options{Host: first.Host})
+			return newMachine(t, docker.Options{Host: first.Host}).Driver
 		}
-		return open(caller, docker.Options{Host: second.Host})
+		return newMachine(caller, docker.Options{Host: second.Host}).Driver
 	})
+}
+
+func TestWhatADaemonLacks(t *testing.T) {
+	t.Parallel()
+	daemon := dockerd.Start(t, dockerd.Options{})
+	relay := newRelay(t, daemon)
+	relay.Start()
+	limited, err := spec.ParseTemplate("image: unused\ncpu: 1\nmemory: 64Mi\nmax_processes: 10")
+	Must(t, err)
+	check := func(runtime string, rewrite ...string) error {
+		relay.set(func() { relay.rewrite = strings.NewReplacer(rewrite...) })
+		capabilities, err := newMachine(t, docker.Options{Host: relay.host(), Runtime: runtime}).Driver.Capabilities(t.Context())
+		if err == nil {
+			_, err = capabilities.Check(driver.Demand{Template: limited})
+		}
+		return err
+	}
+	Must(t, check(""))
+	Fails(t, check("", `"MemoryLimit":true`, `"MemoryLimit":false`), "cannot enforce memory here", "cgroup")
+	Fails(t, check("", `"CgroupDriver":"cgroupfs"`, `"CgroupDriver":"none"`), "cannot enforce cpu and memory and max_processes")
+	Fails(t, check("", `"DefaultRuntime":"runc"`, `"DefaultRuntime":"runsc"`), "cannot enforce max_processes", `"runsc"`)
+	Fails(t, check("", `"OSType":"linux"`, `"OSType":"windows"`), "switch it to Linux containers")
+	Fails(t, check("", "name=seccomp", "name=other"), "has no seccomp")
+	Fails(t, check("runcs"), "docker.runtime", `did you mean "runc"`)
+
+	// A kernel with no IPv6 has no such switch, and still runs sandboxes.
+	relay.set(func() { relay.rewrite = strings.NewReplacer("net.ipv6.conf.lo.", "net.ipv6.conf.missing.") })
+	Must(t, newMachine(t, docker.Options{Host: relay.host()}).start("", nil).Delete(t.Context()))
+	Equal(t, "left", daemon.Leftovers(t), "")
+
+	relay.cut()
+	_, err = newMachine(t, docker.Options{Host: relay.host()}).Driver.Open(t.Context(), "docker-00000000-0000000000000000")
+	Fails(t, err, "cannot reach Docker at "+relay.host())
+	Equal(t, "unreachable counts as gone", errors.Is(err, driver.ErrNotFound), false)
 }

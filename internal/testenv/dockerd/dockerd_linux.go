@@ -59,7 +59,8 @@ func Start(t testing.TB, options Options) *Daemon {
 	t.Cleanup(d.remove)
 	// In memory, since Docker flushes to disk at every step.
 	Need(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
-	Must(t, os.Mkdir(filepath.Join(dir, "etc"), 0o700))
+	// On a recent kernel Debian's runsc takes every network namespace for the host's, and refuses to use it.
+	WriteFile(t, filepath.Join(dir, "etc", "daemon.json"), `{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}`)
 	if d.Prefix == nil {
 		d.Prefix = emptyNetwork(t)
 	}
@@ -93,7 +94,7 @@ func (d *Daemon) start() {
 	line := slices.Concat(d.Prefix, []string{
 		"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, d.dir,
 		"dockerd", "--host", d.Host, "--data-root", filepath.Join(d.dir, "data"), "--cgroup-parent", "/" + filepath.Base(d.dir),
-		"--iptables=false", "--add-runtime", "runsc=runsc",
+		"--iptables=false", "--config-file", filepath.Join(d.dir, "etc", "daemon.json"),
 	}, d.flags)
 	log, err := os.Create(filepath.Join(d.dir, "log"))
 	Must(d.t, err)
@@ -182,4 +183,20 @@ func (d *Daemon) Listen(address string) (listener net.Listener) {
 		return err
 	}))
 	return listener
+}
+
+// StartService runs a web server that answers "service", under some names on a Docker network.
+func (d *Daemon) StartService(t testing.TB, network string, names ...string) (remove func()) {
+	t.Helper()
+	busybox, err := os.ReadFile(Program(t, "busybox"))
+	Must(t, err)
+	archive := filepath.Join(t.TempDir(), "service.tar")
+	WriteFile(t, archive, string(Tar(t, File("httpd", string(busybox)), File("index.html", "service"))))
+	d.Docker(t, "import", archive, "service")
+	run := []string{"run", "--detach", "--pull=never", "--name=service", "--network=" + network}
+	for _, name := range names {
+		run = append(run, "--network-alias="+name)
+	}
+	d.Docker(t, append(run, "service", "/httpd", "-f")...)
+	return func() { d.Docker(t, "rm", "--force", "service") }
 }

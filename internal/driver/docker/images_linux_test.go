@@ -1,0 +1,52 @@
+package docker_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/dockerd"
+)
+
+func TestOnlyMissingLayersAreSent(t *testing.T) {
+	t.Parallel()
+	daemon := dockerd.Start(t, dockerd.Options{})
+	relay := newRelay(t, daemon)
+	relay.Start()
+	sent := func(image v1.Image, files string) string {
+		t.Helper()
+		m := newMachine(t, docker.Options{Host: relay.host()}) // which knows nothing of earlier loads
+		box := m.start("image: "+Layout(t, t.TempDir(), image), nil)
+		Equal(t, "files", m.sh(box, "cat /layer-*"), files)
+		Must(t, box.Delete(t.Context()))
+		return fmt.Sprint(relay.takeLoads())
+	}
+	on := func(base v1.Image, name string) v1.Image { return Append(t, base, File("layer-"+name, name)) }
+	a := on(BusyboxImage(t), "a")
+	if first := sent(a, "a"); first != "[1 2]" && first != "[2 1]" {
+		t.Errorf("sent %s layers at first, want the helper's and the image's two", first)
+	}
+	Equal(t, "the same again", sent(a, "a"), "[]")
+	Equal(t, "two on top", sent(on(on(a, "b"), "c"), "abc"), "[2]")
+	Equal(t, "the lower part of another", sent(on(a, "b"), "ab"), "[0]")
+
+	relay.set(func() {
+		relay.beforeLoad = func() {
+			for id := range strings.FieldsSeq(daemon.Docker(t, "images", "--quiet")) {
+				if daemon.Docker(t, "inspect", "--format={{len .RootFS.Layers}}", id) != "1\n" {
+					daemon.Docker(t, "rmi", id)
+				}
+			}
+		}
+	})
+	Equal(t, "when the base is removed meanwhile", sent(on(a, "d"), "ad"), "[1 3]")
+
+	relay.set(func() {
+		relay.rewrite = strings.NewReplacer(`"DriverStatus":[`, `"DriverStatus":[["driver-type","io.containerd.snapshotter.v1"],`)
+	})
+	Equal(t, "to containerd's image store", sent(on(a, "e"), "ae"), "[3]")
+}

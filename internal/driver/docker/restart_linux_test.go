@@ -1,0 +1,103 @@
+package docker_test
+
+import (
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/dockerd"
+)
+
+// capture does what destroy does for snapshot_on_termination, and returns the image.
+func (m machine) capture(id string) (string, error) {
+	into, err := bucket.Open(bucket.DirectoryURL(m.TempDir()))
+	Must(m, err)
+	m.Images.OpenBucket = func(url string) (*bucket.Bucket, error) { return bucket.Open(url) }
+	capabilities, err := m.Driver.Capabilities(m.Context())
+	Must(m, err)
+	baker := bake.Baker{Bucket: into, Images: m.Images, Launcher: func() (runner.Launcher, error) { return m.Launcher, nil }, Log: io.Discard}
+	details, err := baker.Bake(m.Context(), bake.Job{
+		Entry: bucket.Entry{Name: "end"}, Mode: bucket.Replace,
+		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: id, Stop: true}, Platform: capabilities.Platform, Compression: image.Zstd},
+	})
+	return details.Template.Image, err
+}
+
+func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
+	t.Parallel()
+	daemon := dockerd.Start(t, dockerd.Options{})
+	before := newMachine(t, docker.Options{Host: daemon.Host})
+	const edit = "echo new >new; ln new link; rm group; touch /tmp/left-out"
+	target := &driver.SnapshotTarget{Name: "end"}
+	writable, readOnly := before.start("working_dir: /etc", target), before.start("working_dir: /etc\nread_only_root: true", target)
+	late, plain := before.start("working_dir: /etc", nil), before.start("working_dir: /etc", nil)
+	for _, box := range []*runner.Box{writable, readOnly, late, plain} {
+		before.sh(box, edit)
+		Must(t, box.Detach(t.Context()))
+	}
+	late.Termination, writable.Labels = target, spec.Labels{"changed": "before"}
+	Must(t, errors.Join(late.SetMetadata(t.Context(), late.Metadata), writable.SetMetadata(t.Context(), writable.Metadata)))
+	_, seen := newMachine(t, docker.Options{Host: daemon.Host}).open(writable.ID())
+	Equal(t, "the label from another machine", seen.Metadata.Labels["changed"], "before")
+
+	daemon.Kill()
+	daemon.Restart()
+	after := newMachine(t, docker.Options{Host: daemon.Host})
+	Must(t, after.Driver.Sweep(t.Context()))
+	Must(t, after.Driver.ClearCache(t.Context()))
+
+	_, _, err := after.Open(t.Context(), plain.ID())
+	Equal(t, "one that keeps nothing is gone", errors.Is(err, driver.ErrNotFound), true)
+	_, err = after.capture(late.ID())
+	Fails(t, err, "its files are lost", "from the start")
+	Must(t, after.Driver.Delete(t.Context(), late.ID()))
+
+	box, info := after.open(writable.ID())
+	Equal(t, "the label after the restart", info.Metadata.Labels["changed"], "before")
+	Fails(t, info.Ended, "lost to a restart of Docker")
+	box.Labels["changed"] = "after"
+	Must(t, box.SetMetadata(t.Context(), box.Metadata))
+	_, info = after.open(box.ID())
+	Equal(t, "the label of a stopped sandbox", info.Metadata.Labels["changed"], "after")
+
+	for _, id := range []string{writable.ID(), readOnly.ID()} {
+		snapshot, err := after.capture(id)
+		Must(t, err)
+		restored := after.start("image: "+snapshot, nil)
+		Equal(t, "the files", after.sh(restored, "cd /etc; cat new link; ls passwd; ls group /tmp/left-out 2>&1 | grep -c 'No such' || true"), "new\nnew\npasswd\n2\n")
+		Must(t, errors.Join(restored.Delete(t.Context()), after.Driver.Delete(t.Context(), id)))
+	}
+	Equal(t, "left", daemon.Leftovers(t), "")
+}
+
+func TestASandboxThatLosesAContainerSaysWhy(t *testing.T) {
+	t.Parallel()
+	Program(t, "runsc")
+	daemon := dockerd.Start(t, dockerd.Options{})
+	m := newMachine(t, docker.Options{Host: daemon.Host})
+	box := m.start("", &driver.SnapshotTarget{})
+	m.sh(box, "echo kept >/file")
+	Must(t, box.Detach(t.Context()))
+	daemon.Docker(t, "rm", "--force", "sandbox-"+lastPart(box.ID())+"-_gateway")
+	m = newMachine(t, docker.Options{Host: daemon.Host})
+	_, info := m.open(box.ID())
+	Fails(t, info.Ended, "lost its network")
+	_, err := m.capture(box.ID())
+	Must(t, err)
+	Must(t, box.Delete(t.Context()))
+
+	// Under gVisor the kernel's choice is the whole container.
+	box = newMachine(t, docker.Options{Host: daemon.Host, Runtime: "runsc"}).start("memory: 96Mi", nil)
+	_, err = box.Run(t.Context(), spec.Command{Run: "probe allocate 256"}, runner.Options{})
+	Fails(t, err, "memory limit of 96Mi")
+	Must(t, box.Delete(t.Context()))
+	Equal(t, "left", daemon.Leftovers(t), "")
+}
