@@ -3,7 +3,9 @@
 package main
 
 import (
+	"errors"
 	"flag"
+	"io"
 	"log"
 	"os"
 	"path/filepath"
@@ -29,8 +31,9 @@ func main() {
 	if *debug {
 		options = append(options, tf6server.WithManagedDebug())
 	}
-	newServer := func() tfprotov6.ProviderServer { return provider.NewServer(version) }
-	if err := tf6server.Serve("registry.terraform.io/sandbox-iac/sandbox", newServer, options...); err != nil {
+	server := provider.NewServer(version)
+	err := tf6server.Serve("registry.terraform.io/sandbox-iac/sandbox", func() tfprotov6.ProviderServer { return server }, options...)
+	if err = errors.Join(err, server.(io.Closer).Close()); err != nil { // NewServer says that it is one
 		log.Fatal(err)
 	}
 }

@@ -3,6 +3,7 @@ package provider
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
 	"github.com/hashicorp/terraform-plugin-framework/provider"
@@ -17,7 +18,11 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/resources"
 )
 
-type sandboxProvider struct{ version string }
+type sandboxProvider struct {
+	version string
+	// configured is the latest engine, to be closed.
+	configured atomic.Pointer[engine.Engine]
+}
 
 var (
 	_ provider.ProviderWithEphemeralResources = (*sandboxProvider)(nil)
@@ -35,6 +40,7 @@ func (p *sandboxProvider) Configure(ctx context.Context, req provider.ConfigureR
 	}
 	configured, err := engine.New(model.decode(ctx))
 	if tfschema.OK(&resp.Diagnostics, "Invalid provider settings", err) {
+		p.configured.Store(configured)
 		resp.ResourceData, resp.DataSourceData, resp.EphemeralResourceData, resp.ActionData = configured, configured, configured, configured
 	}
 }

@@ -17,11 +17,23 @@ type frameworkServer interface {
 	tfprotov6.ListResourceServer
 }
 
-type server struct{ frameworkServer }
+type server struct {
+	frameworkServer
+	provider *sandboxProvider
+}
 
-// NewServer returns the provider, ready to be served over protocol 6.
+// NewServer returns the provider, ready to be served over protocol 6. It is also an io.Closer,
+// to be closed once it is no longer served.
 func NewServer(version string) tfprotov6.ProviderServer {
-	return server{providerserver.NewProtocol6(&sandboxProvider{version: version})().(frameworkServer)} // every test goes through here
+	p := &sandboxProvider{version: version}
+	return server{providerserver.NewProtocol6(p)().(frameworkServer), p} // every test goes through here
+}
+
+func (s server) Close() error {
+	if configured := s.provider.configured.Load(); configured != nil {
+		configured.Close()
+	}
+	return nil
 }
 
 // PlanResourceChange lets sandbox_snapshot's image be the base as an argument and the

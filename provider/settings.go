@@ -18,6 +18,7 @@ type settings struct {
 	Bucket       types.String `tfsdk:"bucket"`
 	DataDir      types.String `tfsdk:"data_dir"`
 	Local        types.Object `tfsdk:"local"`
+	Kubernetes   types.Object `tfsdk:"kubernetes"`
 	RegistryAuth types.Map    `tfsdk:"registry_auth"`
 }
 
@@ -45,6 +46,7 @@ func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, re
 				"runtime":                 optional.String("The name or path of `runc` or `crun`. Also `SANDBOX_RUNTIME`. Default: the first that works."),
 				"allow_unenforced_limits": optional.Bool("Run, with a warning, where CPU, memory and process limits cannot be enforced. Also `SANDBOX_ALLOW_UNENFORCED_LIMITS`. Default `false`."),
 			}),
+			"kubernetes": kubernetesAttribute(),
 			"registry_auth": optional.ObjectMap("Logins by registry host. Other hosts use Docker's configuration and credential helpers.", tfschema.Attributes{
 				"username": tfschema.Required.String("The user name."),
 				"password": password,
@@ -62,6 +64,7 @@ func (s settings) decode(ctx context.Context) engine.Config {
 	if local := tfschema.Object[localSettings](ctx, &drivers, s.Local); local != nil {
 		config.Local = engine.LocalConfig{Runtime: drivers.String(local.Runtime), AllowUnenforcedLimits: drivers.BoolPointer(local.AllowUnenforcedLimits)}
 	}
+	config.Kubernetes = decodeKubernetes(ctx, &drivers, s.Kubernetes)
 	registries.Known(s.RegistryAuth)
 	for host, element := range s.RegistryAuth.Elements() {
 		if given := tfschema.Object[login](ctx, &registries, element); given != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
 )
 
@@ -25,26 +26,28 @@ var (
 // startedInstance is what the instance resource and its ephemeral twin share.
 type startedInstance struct {
 	origin
-	Labels       types.Map  `tfsdk:"labels"`
-	WaitForReady types.Bool `tfsdk:"wait_for_ready"`
+	WarmPool     types.String `tfsdk:"warm_pool"`
+	Labels       types.Map    `tfsdk:"labels"`
+	WaitForReady types.Bool   `tfsdk:"wait_for_ready"`
 	tfschema.Instance
 }
 
 func startedInstanceAttributes() tfschema.Attributes {
 	return originAttributes("the sandbox").With(tfschema.InstanceAttributes(tfschema.Computed)).With(tfschema.Attributes{
+		"warm_pool":      tfschema.Optional.String("The `name` of a `sandbox_warm_pool` to claim from. Set one of `template`, `image` and `warm_pool`."),
 		"labels":         tfschema.Optional.StringMap("Tags that listings filter by."),
 		"wait_for_ready": tfschema.Optional.Bool("Wait until the template's `ready` script passes. Default `true`."),
 	})
 }
 
-// decode validates as well. known says whether the job has its template.
+// decode validates as well. known says whether the job has its template or its pool.
 func (m startedInstance) decode(d *tfschema.Decoder) (job engine.InstanceJob, known bool) {
-	d.ExactlyOne(m.alternatives()...)
-	job = engine.InstanceJob{Labels: d.Labels(m.Labels), WaitForReady: m.WaitForReady.IsNull() || m.WaitForReady.ValueBool()}
+	d.ExactlyOne(append(m.alternatives(), tfschema.Alternative{Name: "warm_pool", Value: m.WarmPool})...)
+	job = engine.InstanceJob{Pool: d.Checked("warm_pool", m.WarmPool, spec.CheckName), Labels: d.Labels(m.Labels), WaitForReady: m.WaitForReady.IsNull() || m.WaitForReady.ValueBool()}
 	if template := m.resolve(d); template != nil {
 		job.Template, known = *template, true
 	}
-	return job, known
+	return job, known || job.Pool != ""
 }
 
 type instanceModel struct {
@@ -95,13 +98,17 @@ func (r *instance) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		diags.Append(req.State.Get(ctx, &prior)...)
 	}
 	job, known := model.decode(ctx, diags)
-	if known && prior.Spec.ValueString() == job.Template.Spec() && prior.Status.ValueString() == string(driver.Running) {
+	// A claimed sandbox keeps the version that it got.
+	same := prior.Spec.ValueString() == job.Template.Spec() || (job.Pool != "" && job.Pool == prior.WarmPool.ValueString())
+	if known && same && prior.Status.ValueString() == string(driver.Running) {
 		model.Instance = prior.Instance
 		diags.Append(resp.Plan.Set(ctx, model)...)
 		return
 	}
 	tfschema.Recompute(diags, req.Config, &resp.Plan)
-	if known {
+	if !model.WarmPool.IsNull() {
+		tfschema.OK(diags, "There are no warm pools", r.engine.CheckPools())
+	} else if known {
 		diags.Append(resp.Plan.SetAttribute(ctx, path.Root("spec"), job.Template.Spec())...)
 		warning, err := r.engine.CheckRunnable(ctx, driver.Demand{Template: job.Template, Purpose: driver.ForInstance})
 		tfschema.Enforceable(diags, warning, err)
@@ -144,7 +151,9 @@ func (r *instance) Read(ctx context.Context, req resource.ReadRequest, resp *res
 		return
 	}
 	if model.Spec.IsNull() { // it is being imported
-		model.Template = types.StringValue(found.Metadata.Template.Spec())
+		if model.Template = types.StringValue(found.Metadata.Template.Spec()); found.Metadata.Pool != "" {
+			model.Template, model.WarmPool = types.StringNull(), types.StringValue(found.Metadata.Pool)
+		}
 		if target := found.Metadata.Termination; target != nil {
 			var problems diag.Diagnostics
 			model.Termination, problems = types.ObjectValueFrom(ctx, model.Termination.AttributeTypes(ctx),

@@ -28,6 +28,7 @@ func All() []func() resource.Resource {
 		func() resource.Resource { return &snapshot{named{base{name: "sandbox_snapshot"}}} },
 		func() resource.Resource { return &snapshotAlias{named{base{name: "sandbox_snapshot_alias"}}} },
 		func() resource.Resource { return &instance{base{name: "sandbox_instance"}} },
+		func() resource.Resource { return &warmPool{base{name: "sandbox_warm_pool"}} },
 		func() resource.Resource { return &process{base{name: "sandbox_process"}} },
 		func() resource.Resource { return &file{base{name: "sandbox_file"}} },
 		func() resource.Resource { return &gitCheckout{base{name: "sandbox_git_checkout"}} },

@@ -114,6 +114,7 @@ cluster() {
     micromamba create -y -q -p "$dir/conda" --override-channels -c conda-forge kubernetes-server=$k8s \
       kubernetes-node=$k8s kubernetes-client=$k8s etcd=3.4.16 cni-plugins=1.3.0 runc=1.4.1 jq >/dev/null
   fi
+  have kubectl || ln -sf "$dir/conda/bin/kubectl" "$TOOLS/bin/"
   if [ ! -x "$dir/bin/kube-network-policies" ]; then
     warn "building kube-network-policies"
     GOBIN=$dir/bin go install sigs.k8s.io/kube-network-policies/cmd@v0.8.0

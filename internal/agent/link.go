@@ -52,6 +52,22 @@ func (l *Link) Close() {
 	}
 }
 
+// Dismiss is Close, after asking the agent to exit if a stream is open.
+func (l *Link) Dismiss(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return
+	}
+	if l.session != nil {
+		_, _ = MethodTerms.Call(ctx, func(context.Context) (net.Conn, error) { return l.openCall() }, Terms{Lease: new(time.Millisecond)})
+		_ = l.session.Close()
+	}
+}
+
 func (l *Link) dial(ctx context.Context) (net.Conn, error) {
 	giveUp := time.Now().Add(Reconnect)
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
@@ -79,6 +95,10 @@ func (l *Link) tryDial(ctx context.Context) (_ net.Conn, err error) {
 		}
 		go l.closeWhenIdle(l.session)
 	}
+	return l.openCall()
+}
+
+func (l *Link) openCall() (net.Conn, error) {
 	l.lastUsed = time.Now()
 	conn, err := l.session.Open()
 	if err != nil {

@@ -63,6 +63,9 @@ type WarmUp struct {
 	Isolation time.Duration `json:"isolation,omitempty"`
 	// MustIsolate fails the start when it stays within reach.
 	MustIsolate bool `json:"must_isolate,omitempty"`
+	// Lifetime starts once ClaimFile is not empty, so that it holds whoever has claimed the sandbox.
+	ClaimFile string        `json:"claim_file,omitempty"`
+	Lifetime  time.Duration `json:"lifetime,omitempty"`
 }
 
 // Argument has no character that Kubernetes or a shell would expand.

@@ -45,7 +45,13 @@ func Main(version string, args []string) int {
 	// A closed pipe must be an error, so that the command in the sandbox is ended too.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	root := new(app).root(version)
+	var a app
+	defer func() {
+		if a.Engine != nil {
+			a.Close()
+		}
+	}()
+	root := a.root(version)
 	root.SetArgs(args)
 	exit := exitError{code: 1, cause: root.ExecuteContext(ctx)}
 	if exit.cause == nil {

@@ -5,6 +5,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -18,7 +19,19 @@ import (
 // A host that cannot be asked, or an ID from another one, is some other error.
 var ErrNotFound = errors.New("no such sandbox")
 
+// NoContainer is the error of Sandbox.Container.
+func NoContainer(name string, names []string) error {
+	return fmt.Errorf("the sandbox has no container %q; %s", name, spec.Suggest(name, names))
+}
+
+// RootCapabilities are root's in a sandbox: Docker's default set, less NET_RAW.
+var RootCapabilities = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
+	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+}
+
 // A Driver is safe for concurrent use. A sandbox's ID names its driver and its host.
+// One that is also an io.Closer is closed as the process ends.
 type Driver interface {
 	// Capabilities fails, with the cause and the fix, when no sandbox can run at all.
 	Capabilities(ctx context.Context) (Capabilities, error)
@@ -114,6 +127,8 @@ type Metadata struct {
 	Purpose  Purpose       `json:"purpose"`
 	Labels   spec.Labels   `json:"labels,omitempty"`
 	Template spec.Template `json:"template"`
+	// Pool names the warm pool that it was claimed from, if any.
+	Pool string `json:"pool,omitempty"`
 	// Containers is by name.
 	Containers map[string]ContainerMetadata `json:"containers"`
 	// Termination is where the files go when the sandbox is deleted, if anywhere.

@@ -24,6 +24,7 @@ type Config struct {
 	Bucket       string
 	DataDir      string
 	Local        LocalConfig
+	Kubernetes   KubernetesConfig
 	RegistryAuth map[string]image.Login
 	Pending      Pending
 }
@@ -58,15 +59,25 @@ func (c Config) withDefaults() (Config, error) {
 	}
 
 	c.Local.Runtime = cmp.Or(c.Local.Runtime, os.Getenv("SANDBOX_RUNTIME"))
-	if c.Local.AllowUnenforcedLimits == nil {
-		const variable = "SANDBOX_ALLOW_UNENFORCED_LIMITS"
-		allow, err := strconv.ParseBool(cmp.Or(os.Getenv(variable), "false"))
-		if err != nil {
-			problems.Addf("local", "%s must be true or false", variable)
-		}
-		c.Local.AllowUnenforcedLimits = &allow
-	}
+	allow, err := switchedOn(c.Local.AllowUnenforcedLimits, "SANDBOX_ALLOW_UNENFORCED_LIMITS")
+	c.Local.AllowUnenforcedLimits = &allow
+	problems.Check("local", err)
+
+	c.Kubernetes, err = c.Kubernetes.withDefaults()
+	problems.Check("kubernetes", err)
 	return c, problems.Err()
+}
+
+// switchedOn is the setting, or else its environment variable, or else false.
+func switchedOn(setting *bool, variable string) (bool, error) {
+	if setting != nil {
+		return *setting, nil
+	}
+	on, err := strconv.ParseBool(cmp.Or(os.Getenv(variable), "false"))
+	if err != nil {
+		return false, fmt.Errorf("%s must be true or false", variable)
+	}
+	return on, nil
 }
 
 func dataDir(chosen string) (string, error) {

@@ -1,7 +1,10 @@
 package engine
 
 import (
+	"io"
+
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 )
 
@@ -16,6 +19,7 @@ type driverKind struct {
 
 var driverKinds = []driverKind{
 	{local.Name, (*Engine).openLocal, nil},
+	{kubernetes.Name, (*Engine).openKubernetes, kubernetes.Lacks},
 }
 
 // Drivers lists the values of the driver argument.
@@ -29,10 +33,21 @@ var Drivers = func() (names []string) {
 func (e *Engine) openDriver() (driver.Driver, error) {
 	for _, kind := range driverKinds {
 		if kind.name == e.config.Driver && !e.config.Pending.Driver && !e.config.Pending.DataDir {
-			return kind.open(e)
+			opened, err := kind.open(e)
+			if closer, ok := opened.(io.Closer); ok && err == nil {
+				e.closer.Store(&closer)
+			}
+			return opened, err
 		}
 	}
 	return nil, ErrPending // New has refused any other name
+}
+
+// Close lets the driver tidy up as the process ends. What it cannot remove ends by itself.
+func (e *Engine) Close() {
+	if closer := e.closer.Load(); closer != nil {
+		_ = (*closer).Close()
+	}
 }
 
 func (e *Engine) openLocal() (driver.Driver, error) {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -16,6 +18,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -30,6 +33,7 @@ type Engine struct {
 	images   *image.Loader
 	keychain authn.Keychain
 	driver   func() (driver.Driver, error)
+	closer   atomic.Pointer[io.Closer]
 
 	written writtenFiles
 
@@ -103,6 +107,9 @@ func (e *Engine) CheckRunnable(ctx context.Context, demands ...driver.Demand) (w
 func (e *Engine) DefaultPlatform() (v1.Platform, error) {
 	if e.config.Pending.Driver {
 		return v1.Platform{}, ErrPending
+	}
+	if e.config.Driver == kubernetes.Name {
+		return v1.Platform{OS: "linux", Architecture: e.config.Kubernetes.Placement.Architecture()}, nil
 	}
 	return v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, nil
 }

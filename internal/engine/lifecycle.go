@@ -19,7 +19,9 @@ import (
 // An InstanceJob is a sandbox to start.
 type InstanceJob struct {
 	Template spec.Template
-	Labels   spec.Labels
+	// Pool, when set, names the warm pool to claim from in place of Template.
+	Pool   string
+	Labels spec.Labels
 	// Termination's bucket is empty for the provider's.
 	Termination  *driver.SnapshotTarget
 	WaitForReady bool
@@ -37,7 +39,12 @@ func (e *Engine) StartInstance(ctx context.Context, job InstanceJob) (info drive
 	if err != nil {
 		return info, err
 	}
-	box, err := launcher.Launch(ctx, runner.Request{Template: job.Template, Purpose: driver.ForInstance, Labels: job.Labels, Termination: termination})
+	var box *runner.Box
+	if job.Pool != "" {
+		box, err = e.claim(ctx, launcher, driver.Claim{Pool: job.Pool, Labels: job.Labels, Termination: termination})
+	} else {
+		box, err = launcher.Launch(ctx, runner.Request{Template: job.Template, Purpose: driver.ForInstance, Labels: job.Labels, Termination: termination})
+	}
 	if err != nil {
 		return info, err
 	}

@@ -47,16 +47,21 @@ type Box struct {
 	owner driver.Driver
 }
 
-// Launch starts a sandbox that ends with this process, unless it is detached.
-func (l Launcher) Launch(ctx context.Context, request Request) (*Box, error) {
+// Configure loads a request's images and fills in its defaults. It refuses what the driver cannot enforce.
+func (l Launcher) Configure(ctx context.Context, request Request) (driver.Config, error) {
 	capabilities, err := l.Driver.Capabilities(ctx)
 	if err != nil {
-		return nil, err
+		return driver.Config{}, err
 	}
 	if _, err := capabilities.Check(driver.Demand{Template: request.Template, Purpose: request.Purpose}); err != nil {
-		return nil, err
+		return driver.Config{}, err
 	}
-	config, err := l.configure(ctx, request, capabilities.Platform)
+	return l.configure(ctx, request, capabilities.Platform)
+}
+
+// Launch starts a sandbox that ends with this process, unless it is detached.
+func (l Launcher) Launch(ctx context.Context, request Request) (*Box, error) {
+	config, err := l.Configure(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func addProblem(diags *diag.Diagnostics, problem spec.Problem) {
 // Enforceable reports the answer of one of the engine's plan-time checks.
 func Enforceable(diags *diag.Diagnostics, warning string, err error) bool {
 	if warning != "" {
-		diags.AddWarning("Limits are not enforced", warning)
+		diags.AddWarning("Not everything is enforced", warning)
 	}
 	return OK(diags, "Sandboxes cannot run", err)
 }

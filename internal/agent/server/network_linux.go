@@ -6,7 +6,11 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"os/signal"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
@@ -15,7 +19,7 @@ import (
 // A filter drops packets, so only a wait shows that one is at work.
 const (
 	allowedWait   = 500 * time.Millisecond
-	minDeniedWait = 150 * time.Millisecond
+	minDeniedWait = 100 * time.Millisecond
 )
 
 func connects(address string, wait time.Duration) bool {
@@ -41,6 +45,13 @@ func (r *resident) reach(_ context.Context, reach agent.Reach) (reached agent.Re
 // Witness gives other pods something that is known to answer, to try their policy on.
 func Witness(ports []string) error {
 	failed := make(chan error)
+	// As the first process, it would otherwise ignore the kubelet's signal.
+	ending := make(chan os.Signal, 1)
+	signal.Notify(ending, unix.SIGTERM)
+	go func() {
+		<-ending
+		failed <- nil
+	}()
 	for _, port := range ports {
 		listener, err := net.Listen("tcp", ":"+port)
 		if err != nil {

@@ -39,6 +39,9 @@ func (r *resident) warmUp(name string, plan agent.WarmUp) error {
 		return err
 	}
 	go r.signalWhenReady(name, plan.Boot.Probe)
+	if plan.Lifetime > 0 {
+		go r.expireAfterClaim(plan)
+	}
 	main, err := r.find(agent.MainProcess)
 	if err != nil {
 		return nil //nolint:nilerr // it has no command
@@ -51,6 +54,17 @@ func (r *resident) warmUp(name string, plan agent.WarmUp) error {
 	}
 	lastWords, _ := main.stderr.read(context.Background(), agent.OutputQuery{Offset: -lastWordsBytes})
 	return fmt.Errorf("the command exited with code %d; it must keep running\n%s", state.ExitCode, lastWords)
+}
+
+func (r *resident) expireAfterClaim(plan agent.WarmUp) {
+	for claim := []byte(nil); len(claim) == 0; time.Sleep(time.Second) {
+		claim, _ = os.ReadFile(plan.ClaimFile) // it is replaced now and then
+	}
+	r.terms.Lock()
+	defer r.terms.Unlock()
+	if !r.claimed {
+		restart(&r.lifetime, &plan.Lifetime, r.expire)
+	}
 }
 
 // awaitIsolation waits for two attempts in a row to fail, as one may be lost by chance.

@@ -15,6 +15,11 @@ var confinementTests = map[string]func(harness){
 	"a read-only root": func(h harness) {
 		box := h.start("user: nobody\nread_only_root: true\nworking_dir: /etc")
 		Equal(h, "user", h.sh(box, "id -un; test -s passwd; touch new /tmp/new"), "nobody\n")
+		if h.OneUser {
+			_, err := box.Run(h.Context(), spec.Command{Run: "true", User: "root"}, runner.Options{})
+			Fails(h, err, `cannot become "root"`)
+			box = h.start("read_only_root: true")
+		}
 		Contains(h, h.run(box, spec.Command{Run: "touch /bin/new", User: "root"}).Stderr.Text(), "Read-only file system")
 		Fails(h, box.Upload(h.Context(), runner.Destination{}, source.Files{Inline: map[string]string{"/opt/x": ""}}, nil), "read_only_root")
 	},
@@ -63,13 +68,17 @@ var confinementTests = map[string]func(harness){
 		Equal(h, "afterwards", h.sh(box, "echo alive"), "alive\n")
 	},
 	"the storage limit": func(h harness) {
-		for _, script := range []string{
+		scripts := []string{
 			"head -c 6000000 /dev/urandom >a; head -c 6000000 /dev/urandom >/tmp/b",
 			"exec 3>hidden; rm hidden; head -c 20000000 /dev/urandom >&3; sleep 9999",
-		} {
+		}
+		if h.LateStorageLimit {
+			scripts = []string{"head -c 12000000 /dev/urandom >a; cp a /tmp/b; sleep 9999"}
+		}
+		for _, script := range scripts {
 			if box := h.startIfEnforced(driver.StorageLimit, "ephemeral_storage: 10Mi"); box != nil {
 				h.sh(box, "head -c 1000000 /dev/urandom >small")
-				_, err := box.Run(h.Context(), spec.Command{Run: script, TimeoutSeconds: new(int64(60))}, runner.Options{})
+				_, err := box.Run(h.Context(), spec.Command{Run: script, TimeoutSeconds: new(int64(180))}, runner.Options{})
 				Fails(h, err, "ephemeral_storage limit of 10Mi")
 			}
 		}
@@ -79,6 +88,8 @@ var confinementTests = map[string]func(harness){
 		h.sh(first, "touch /workspace/mine /tmp/mine")
 		second := h.start("")
 		Equal(h, "seen", h.sh(second, "ls /workspace /tmp | grep -c mine || true; nc localhost 80 || echo closed; pidof httpd || echo none"), "0\nclosed\nnone\n")
-		Equal(h, "interfaces that are up", h.sh(second, "ip -o link | grep -w UP | cut -d: -f2"), " lo\n")
+		if !h.HasInterface {
+			Equal(h, "interfaces that are up", h.sh(second, "ip -o link | grep -w UP | cut -d: -f2"), " lo\n")
+		}
 	},
 }

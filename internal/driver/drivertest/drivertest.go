@@ -18,9 +18,26 @@ import (
 // A Factory makes a driver that shares no cache with the others it has made.
 type Factory func(t *testing.T) driver.Driver
 
+// Traits are the ways in which drivers differ and still conform. The zero value is the strictest.
+type Traits struct {
+	// ProvidesHosts means that the runtime mounts its own /etc/hosts, so a step's edit of that is refused.
+	ProvidesHosts bool
+	// HasInterface means that a sandbox has a network interface besides loopback.
+	HasInterface bool
+	// OneUser means that a sandbox whose user is not root runs wholly as that user.
+	OneUser bool
+	// SharedImages means that the runtime unpacks and keeps images, whichever driver asks.
+	SharedImages bool
+	// LateStorageLimit means that the limit is checked every so often, and on files that have a name.
+	LateStorageLimit bool
+	// GVisor means that the kernel is not Linux. It has its own seccomp, and one memory limit for all its processes.
+	GVisor bool
+}
+
 // Suite runs every test.
-func Suite(t *testing.T, factory Factory) {
+func Suite(t *testing.T, factory Factory, traits Traits) {
 	shared := newHarness(t, factory)
+	shared.Traits = traits
 	for _, group := range []map[string]func(harness){commandTests, processTests, fileTests, confinementTests, lifecycleTests, snapshotTests, secretTests} {
 		for name, test := range group {
 			t.Run(name, func(t *testing.T) {
@@ -36,6 +53,7 @@ func Suite(t *testing.T, factory Factory) {
 type harness struct {
 	*testing.T
 	runner.Launcher
+	Traits
 	factory      Factory
 	capabilities driver.Capabilities
 	base         string

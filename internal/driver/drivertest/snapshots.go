@@ -138,6 +138,10 @@ var snapshotTests = map[string]func(harness){
 	},
 	"an edit of /etc/hosts is kept": func(h harness) {
 		details, err := h.bake(h.bucket(), image.Zstd, "echo 127.0.0.9 db >>/etc/hosts")
+		if h.ProvidesHosts {
+			Fails(h, err, "/etc/hosts was edited")
+			return
+		}
 		Must(h, err)
 		Contains(h, h.sh(h.launch(runner.Request{Template: details.Template}), "cat /etc/hosts"), "127.0.0.1 localhost", "127.0.0.9 db")
 	},

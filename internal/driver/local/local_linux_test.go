@@ -27,7 +27,7 @@ func newDriver(t *testing.T) driver.Driver {
 	return d
 }
 
-func TestConformance(t *testing.T) { drivertest.Suite(t, newDriver) }
+func TestConformance(t *testing.T) { drivertest.Suite(t, newDriver, drivertest.Traits{}) }
 
 func TestConformanceAsOrdinaryUser(t *testing.T) { RerunAsOrdinaryUser(t, "^TestConformance$") }
 

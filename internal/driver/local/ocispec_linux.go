@@ -10,16 +10,11 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 )
 
 // Under /dev, where a mount leaves no trace in the root filesystem.
 const agentPath = "/dev/.sandbox-agent"
-
-// Docker's default set, less NET_RAW.
-var capabilities = []string{
-	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
-	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
-}
 
 var (
 	maskedPaths = []string{
@@ -34,7 +29,7 @@ var (
 // supervisor is already in one where needed, and no read-only root, which the
 // supervisor mounts itself.
 func (m *machine) runtimeSpec(dir string, container host.Container, cgroupPrefix string, supervisor int) (*specs.Spec, error) {
-	granted := capabilities
+	granted := driver.RootCapabilities
 	if !container.OwnCgroup {
 		// Only the devices cgroup keeps root from opening a disk that it has made a node for.
 		granted = slices.DeleteFunc(slices.Clone(granted), func(name string) bool { return name == "CAP_MKNOD" })

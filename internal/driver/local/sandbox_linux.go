@@ -190,7 +190,7 @@ func (s *sandbox) Container(name string) (driver.Container, error) {
 		}
 		names = append(names, c.Name)
 	}
-	return nil, fmt.Errorf("the sandbox has no container %q; %s", name, spec.Suggest(name, names))
+	return nil, driver.NoContainer(name, names)
 }
 
 type container struct {

@@ -1,0 +1,110 @@
+package kubernetes
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+)
+
+// An attachment is what this process has open of one sandbox.
+type attachment struct {
+	mu    sync.Mutex
+	links map[string]*agent.Link
+	// leased are the agents whose lease is renewed with the anchor's.
+	leased []agent.Client
+	// stopLease is set for as long as the sandbox depends on this process.
+	stopLease func()
+	// gateway and closeTunnel are set for a policy with domains.
+	gateway     *egress.Gateway
+	closeTunnel func()
+	// ending is kept since an evicted pod is soon gone, and its reason with it.
+	ending *driver.Ending
+}
+
+func (d *kubeDriver) attachment(name string) *attachment {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.attached[name] == nil {
+		d.attached[name] = &attachment{links: map[string]*agent.Link{}}
+	}
+	return d.attached[name]
+}
+
+// hold renews the lease of an anchor that was created no earlier than born.
+func (d *kubeDriver) hold(name string, born time.Time) {
+	a := d.attachment(name)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stopLease = resident.KeepAlive(func(ctx context.Context) {
+		if d.renew(ctx, name, born) != nil {
+			return
+		}
+		for _, client := range a.leasedAgents() {
+			_, _ = client.SetTerms(ctx, agent.Terms{Lease: new(resident.Lease)}) // there are more tries before it ends
+		}
+	})
+}
+
+// renew comes before each renewal of the agents' lease, and allows for the time that those take.
+func (d *kubeDriver) renew(ctx context.Context, name string, born time.Time) error {
+	return d.anchor(name).setDeadline(ctx, time.Since(born)+resident.Lease+resident.Renewal+agentFirst)
+}
+
+func (a *attachment) leasedAgents() []agent.Client {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.leased)
+}
+
+func (a *attachment) isHeld() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.stopLease != nil
+}
+
+func (a *attachment) release() {
+	a.mu.Lock()
+	stop := a.stopLease
+	a.stopLease = nil
+	a.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
+
+// forget closes all that is open, and asks the agents to exit: a kubelet would wait two seconds for them.
+func (d *kubeDriver) forget(ctx context.Context, name string) {
+	a := d.attachment(name)
+	a.release()
+	a.mu.Lock()
+	links, closeTunnel := slices.Collect(maps.Values(a.links)), a.closeTunnel
+	a.mu.Unlock()
+	if closeTunnel != nil {
+		closeTunnel()
+	}
+	for _, link := range links {
+		link.Dismiss(ctx)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.attached, name)
+}
+
+// held lists the sandboxes and witnesses that would end with this process.
+func (d *kubeDriver) held() (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, a := range d.attached {
+		if a.isHeld() {
+			names = append(names, name)
+		}
+	}
+	return names
+}

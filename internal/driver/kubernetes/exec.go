@@ -1,0 +1,87 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/tools/remotecommand"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+)
+
+// openAgent starts the stream of an agent.Link. Exec can lose the end of either direction and
+// still report success, so nothing rests on it: the calls inside have their own checksums and replies.
+func (c *cluster) openAgent(pod, container string) (io.ReadWriteCloser, error) {
+	request := c.pods.request(http.MethodPost, pod).SubResource("exec").Param("container", container).
+		Param("stdin", "true").Param("stdout", "true").Param("stderr", "true")
+	for _, word := range []string{resident.Program, agent.VerbConnect, container} {
+		request.Param("command", word)
+	}
+	modern, modernErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, request.URL().String())
+	older, olderErr := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, request.URL())
+	if err := errors.Join(modernErr, olderErr); err != nil {
+		return nil, err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(modern, older, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	stdin, toAgent := io.Pipe()
+	fromAgent, stdout := io.Pipe()
+	go func() {
+		var complaint firstWords
+		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaint})
+		switch said := complaint.String(); {
+		case said != "":
+			err = fmt.Errorf("exec: %s", said)
+		case statusOf(err) != 0:
+			err = c.pods.explain(ctx, pod, err)
+		case err == nil:
+			err = io.ErrUnexpectedEOF
+		}
+		_, _ = stdin.CloseWithError(err), stdout.CloseWithError(err)
+	}()
+	return execStream{fromAgent, toAgent, cancel}, nil
+}
+
+type execStream struct {
+	*io.PipeReader
+	*io.PipeWriter
+	cancel context.CancelFunc
+}
+
+func (s execStream) Close() error {
+	s.cancel()
+	return errors.Join(s.PipeWriter.Close(), s.PipeReader.Close())
+}
+
+// firstWords keeps the start of a stream.
+type firstWords struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (w *firstWords) Write(data []byte) (int, error) {
+	const most = 1 << 10
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.data = append(w.data, data[:min(len(data), most-len(w.data))]...)
+	return len(data), nil
+}
+
+func (w *firstWords) String() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return strings.TrimSpace(string(w.data))
+}

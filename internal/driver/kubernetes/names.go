@@ -1,0 +1,93 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+// What the driver puts on its objects. Sandboxes outlive upgrades, so these are fixed.
+const (
+	managerLabel = "app.kubernetes.io/managed-by"
+	managerName  = "terraform-provider-sandbox"
+	managed      = managerLabel + "=" + managerName
+
+	// KeyPrefix starts each of the driver's own labels and annotations.
+	KeyPrefix = "sandbox-iac.io/"
+	// nameLabel ties a pod to its policy. In a pool it has the name of the version.
+	nameLabel = KeyPrefix + "name"
+	poolLabel = KeyPrefix + "pool"
+
+	keyAnnotation    = KeyPrefix + "key"
+	recordAnnotation = KeyPrefix + "record"
+)
+
+// The kinds of name. One sandbox's objects all have the same.
+const (
+	sandboxPrefix = "sandbox-"
+	claimPrefix   = sandboxPrefix + "claim"
+	witnessPrefix = "sandbox-witness-"
+)
+
+func newName(prefix string) string { return prefix + scratch.RandomID() }
+
+func shortHash(data []byte) string { return fmt.Sprintf("%.4x", sha256.Sum256(data)) }
+
+func (d *kubeDriver) metadata(name string) metav1.ObjectMeta {
+	meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{}, Annotations: map[string]string{}}
+	maps.Copy(meta.Labels, d.options.Placement.Labels)
+	meta.Labels[managerLabel], meta.Labels[nameLabel] = managerName, name
+	return meta
+}
+
+// hostID stands for the namespace, which is all of a cluster that the driver's Role can see.
+func (d *kubeDriver) hostID(ctx context.Context) (string, error) {
+	d.mu.Lock()
+	known := d.namespaceID
+	d.mu.Unlock()
+	if known != "" {
+		return known, nil
+	}
+	namespace, err := d.namespaces.get(ctx, d.namespace)
+	if errors.Is(err, errAbsent) {
+		return "", fmt.Errorf("the cluster at %s has no namespace %q; create it, or set the provider's kubernetes.namespace", d.config.Host, d.namespace)
+	} else if err != nil {
+		return "", err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.namespaceID = Name + "-" + shortHash([]byte(namespace.UID))
+	return d.namespaceID, nil
+}
+
+func (d *kubeDriver) idOf(ctx context.Context, name string) (string, error) {
+	host, err := d.hostID(ctx)
+	return host + "-" + strings.TrimPrefix(name, sandboxPrefix), err
+}
+
+var idPattern = regexp.MustCompile(`^(` + Name + `-[0-9a-f]{8})-((?:claim)?[0-9a-f]{16})$`)
+
+func (d *kubeDriver) nameOf(ctx context.Context, id string) (string, error) {
+	parts := idPattern.FindStringSubmatch(id)
+	if parts == nil {
+		return "", fmt.Errorf("%q is not the ID of a sandbox on Kubernetes; check it against `sandboxctl ls`, and the provider's driver", id)
+	}
+	return sandboxPrefix + parts[2], d.checkHost(ctx, id, parts[1])
+}
+
+func (d *kubeDriver) checkHost(ctx context.Context, id, named string) error {
+	host, err := d.hostID(ctx)
+	if err == nil && host != named {
+		return fmt.Errorf("%s was not created in namespace %q of the cluster at %s, or that namespace has been replaced since, so its state cannot be seen from here; "+
+			"correct the provider's kubernetes settings, or forget it with `terraform state rm`", id, d.namespace, d.config.Host)
+	}
+	return err
+}

@@ -1,0 +1,133 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+var (
+	allIPv4 = netip.MustParsePrefix("0.0.0.0/0")
+	// publicIPv6 leaves out the ranges that translate to IPv4.
+	publicIPv6 = netip.MustParsePrefix("2000::/3")
+	// publicResolvers are Agent Sandbox's choice too. A node's own are private, and so out of reach.
+	publicResolvers = []netip.Addr{netip.MustParseAddr("8.8.8.8"), netip.MustParseAddr("1.1.1.1")}
+)
+
+// tunnelled reports a policy that a NetworkPolicy cannot express. All its traffic goes through the provider.
+func tunnelled(policy *spec.Policy) bool { return policy != nil && len(policy.AllowedDomains) > 0 }
+
+// filtered is the part of a policy that the cluster enforces.
+func filtered(policy *spec.Policy) spec.Policy {
+	if policy == nil || tunnelled(policy) {
+		return spec.Policy{}
+	}
+	kept := *policy
+	if kept.AllowInternetEgress && !kept.AllowClusterDNS && len(kept.Nameservers) == 0 {
+		kept.Nameservers = publicResolvers
+	}
+	return kept
+}
+
+func resolvers(policy spec.Policy) (corev1.DNSPolicy, *corev1.PodDNSConfig) {
+	config := &corev1.PodDNSConfig{}
+	for _, server := range policy.Nameservers {
+		config.Nameservers = append(config.Nameservers, server.String())
+	}
+	if policy.AllowClusterDNS {
+		return corev1.DNSClusterFirst, config
+	}
+	if len(config.Nameservers) == 0 {
+		config.Nameservers = []string{"127.0.0.1"} // so that a lookup fails at once
+	}
+	return corev1.DNSNone, config
+}
+
+func port(protocol corev1.Protocol, number uint16) networkingv1.NetworkPolicyPort {
+	return networkingv1.NetworkPolicyPort{Protocol: &protocol, Port: new(intstr.FromInt32(int32(number)))}
+}
+
+func block(cidr netip.Prefix, except []netip.Prefix) networkingv1.NetworkPolicyPeer {
+	allowed := &networkingv1.IPBlock{CIDR: cidr.String()}
+	for _, hole := range except {
+		if hole.Bits() > cidr.Bits() && cidr.Contains(hole.Addr()) {
+			allowed.Except = append(allowed.Except, hole.String())
+		}
+	}
+	return networkingv1.NetworkPolicyPeer{IPBlock: allowed}
+}
+
+func selector(matched map[string]string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: matched}
+}
+
+// egressRules allow TCP, and UDP only for DNS, as on every driver.
+func egressRules(policy spec.Policy) (rules []networkingv1.NetworkPolicyEgressRule) {
+	traffic := networkingv1.NetworkPolicyEgressRule{}
+	for _, cidr := range policy.AllowedEgressCIDRs {
+		traffic.To = append(traffic.To, block(cidr, egress.UnreachableRanges()))
+	}
+	notPublic := slices.Concat(egress.UnreachableRanges(), egress.PrivateRanges())
+	if policy.AllowInternetEgress {
+		traffic.To = append(traffic.To, block(allIPv4, notPublic))
+	}
+	if policy.AllowInternetEgress && policy.AllowIPv6Egress {
+		traffic.To = append(traffic.To, block(publicIPv6, notPublic))
+	}
+	for _, number := range policy.AllowedPorts {
+		traffic.Ports = append(traffic.Ports, port(corev1.ProtocolTCP, number))
+	}
+	if len(traffic.Ports) == 0 {
+		traffic.Ports = []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolTCP)}}
+	}
+
+	dns := networkingv1.NetworkPolicyEgressRule{Ports: []networkingv1.NetworkPolicyPort{port(corev1.ProtocolUDP, 53), port(corev1.ProtocolTCP, 53)}}
+	for _, server := range policy.Nameservers {
+		dns.To = append(dns.To, block(netip.PrefixFrom(server, server.BitLen()), nil))
+	}
+	if policy.AllowClusterDNS {
+		dns.To = append(dns.To, networkingv1.NetworkPolicyPeer{
+			NamespaceSelector: selector(map[string]string{corev1.LabelMetadataName: metav1.NamespaceSystem}),
+			PodSelector:       selector(map[string]string{"k8s-app": "kube-dns"}),
+		})
+	}
+	// A rule with no destination would allow them all.
+	return slices.DeleteFunc(append(rules, traffic, dns), func(rule networkingv1.NetworkPolicyEgressRule) bool { return len(rule.To) == 0 })
+}
+
+// denyAll is the policy of the pod of that name, to add rules to.
+func denyAll(name string) networkingv1.NetworkPolicySpec {
+	return networkingv1.NetworkPolicySpec{
+		PodSelector: *selector(map[string]string{nameLabel: name}),
+		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
+	}
+}
+
+// checkOtherPolicies refuses a pod that someone else's policy opens up, since policies add up.
+// ownTemplate names the SandboxTemplate whose policy is the pod's own, if it has one.
+func (d *kubeDriver) checkOtherPolicies(ctx context.Context, podLabels labels.Set, ownTemplate string) error {
+	others, err := d.policies.list(ctx, filter{labels: managerLabel + "!=" + managerName})
+	for _, other := range others {
+		if owner := metav1.GetControllerOf(&other); owner != nil && owner.Kind == "SandboxTemplate" && owner.Name == ownTemplate {
+			continue
+		}
+		selects, _ := metav1.LabelSelectorAsSelector(&other.Spec.PodSelector) // the server has validated it
+		opens := (len(other.Spec.Egress) > 0 && slices.Contains(other.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)) ||
+			(len(other.Spec.Ingress) > 0 && slices.Contains(other.Spec.PolicyTypes, networkingv1.PolicyTypeIngress))
+		if opens && selects.Matches(podLabels) {
+			return fmt.Errorf("NetworkPolicy %q in namespace %q selects the sandbox's pod, and would allow more than the sandbox's own policy does; "+
+				"use another namespace, or make that policy leave out pods with the label %s", other.Name, d.namespace, managed)
+		}
+	}
+	return err
+}

@@ -1,0 +1,261 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// maxRecordBytes leaves room within the 256 KiB that an object's annotations may have.
+const maxRecordBytes = 200 << 10
+
+// A record is what the anchor of a sandbox that has started says of it. Its JSON names are fixed.
+type record struct {
+	Pod string `json:"pod"`
+	// PodUID tells the pod from an empty one that a controller has put in its place.
+	PodUID    types.UID `json:"pod_uid"`
+	Key       agent.Key `json:"key"`
+	CreatedAt time.Time `json:"created_at"`
+	// Delay is the anchor's age at CreatedAt.
+	Delay    time.Duration   `json:"delay"`
+	Lifetime time.Duration   `json:"lifetime,omitempty"`
+	Metadata driver.Metadata `json:"metadata"`
+}
+
+func (r record) expiresAt() time.Time {
+	if r.Lifetime == 0 {
+		return time.Time{}
+	}
+	return r.CreatedAt.Add(r.Lifetime)
+}
+
+// deadline is the age at which the anchor of a detached sandbox goes, or zero for never.
+func (r record) deadline() time.Duration {
+	if r.Lifetime == 0 || r.Metadata.Termination != nil {
+		return 0
+	}
+	return r.Delay + r.Lifetime + agentFirst
+}
+
+func checkSize(metadata driver.Metadata) error {
+	if size := len(encode(metadata)); size > maxRecordBytes {
+		return fmt.Errorf("the template and labels are %d bytes, and Kubernetes holds at most %d; move long values into files of the image", size, maxRecordBytes)
+	}
+	return nil
+}
+
+type sandbox struct {
+	driver   *kubeDriver
+	id, name string
+	attached *attachment
+	// record's Metadata is as it was when the sandbox was opened.
+	record record
+}
+
+func (d *kubeDriver) Open(ctx context.Context, id string) (driver.Sandbox, error) {
+	name, err := d.nameOf(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	s := &sandbox{driver: d, id: id, name: name, attached: d.attachment(name)}
+	if s.record, err = s.readRecord(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (d *kubeDriver) List(ctx context.Context) (ids []string, err error) {
+	started := filter{labels: managed, metadataOnly: true}
+	jobs, err := d.jobs.list(ctx, started)
+	if err != nil {
+		return nil, err
+	}
+	claims, err := d.claims.list(ctx, started)
+	if err != nil && !hasNoPools(err) {
+		return nil, err
+	}
+	recorded := map[string]bool{}
+	for _, job := range jobs {
+		recorded[job.Name] = job.Annotations[recordAnnotation] != ""
+	}
+	for _, claim := range claims {
+		recorded[claim.Name] = claim.Annotations[recordAnnotation] != ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(recorded)) {
+		id, err := d.idOf(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if recorded[name] {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+func (s *sandbox) ID() string { return s.id }
+
+func (s *sandbox) notFound(err error) error {
+	if errors.Is(err, errAbsent) {
+		return fmt.Errorf("%s: %w", s.id, driver.ErrNotFound)
+	}
+	return err
+}
+
+func (s *sandbox) readRecord(ctx context.Context) (r record, err error) {
+	meta, err := s.driver.anchor(s.name).metadata(ctx)
+	if err != nil {
+		return r, s.notFound(err)
+	}
+	if err := json.Unmarshal([]byte(meta.Annotations[recordAnnotation]), &r); err != nil {
+		return r, fmt.Errorf("sandbox %s is still starting, or its annotation %s was changed: %w", s.id, recordAnnotation, err)
+	}
+	return r, nil
+}
+
+func (s *sandbox) writeRecord(ctx context.Context, r record) error {
+	return s.notFound(s.driver.anchor(s.name).annotate(ctx, string(encode(r))))
+}
+
+// podEnding is nil while the pod runs.
+func (s *sandbox) podEnding(ctx context.Context) (*driver.Ending, error) {
+	pod, err := s.driver.pods.get(ctx, s.record.Pod)
+	if err != nil && !errors.Is(err, errAbsent) {
+		return nil, err
+	}
+	s.attached.mu.Lock()
+	defer s.attached.mu.Unlock()
+	if s.attached.ending == nil {
+		s.attached.ending = endingOf(pod, s.record)
+	}
+	return s.attached.ending, nil
+}
+
+func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
+	r, err := s.readRecord(ctx)
+	if err != nil {
+		return driver.Info{}, err
+	}
+	info := driver.Info{ID: s.id, CreatedAt: r.CreatedAt, ExpiresAt: r.expiresAt(), Metadata: r.Metadata}
+	info.Denials, _, _ = s.denials(ctx, 0)
+	if info.Ended, err = s.podEnding(ctx); err != nil || info.Ended != nil {
+		return info, err
+	}
+	condition, err := s.agent(spec.MainContainer).Condition(ctx)
+	if errors.Is(err, wire.ErrBroken) {
+		if ending, _ := s.podEnding(ctx); ending != nil { // otherwise the first error stands
+			info.Ended = ending
+			return info, nil
+		}
+	}
+	info.Ended = resident.Ending(condition.Halt, r.Metadata.Template)
+	return info, err
+}
+
+func (s *sandbox) denials(_ context.Context, since uint64) (denials []egress.Denial, next uint64, err error) {
+	s.attached.mu.Lock()
+	defer s.attached.mu.Unlock()
+	if s.attached.gateway != nil {
+		denials, next = s.attached.gateway.Denials(since)
+	}
+	return denials, next, nil
+}
+
+func (s *sandbox) agent(container string) agent.Client {
+	s.attached.mu.Lock()
+	defer s.attached.mu.Unlock()
+	if s.attached.links[container] == nil {
+		pod := s.record.Pod
+		open := func(context.Context) (io.ReadWriteCloser, error) { return s.driver.openAgent(pod, container) }
+		s.attached.links[container] = agent.NewLink(open, s.record.Key, s.isOutOfReach)
+	}
+	return s.attached.links[container].Client()
+}
+
+func (s *sandbox) isOutOfReach(ctx context.Context, err error) bool {
+	if status := statusOf(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return true
+	}
+	ending, _ := s.podEnding(ctx) // a cluster that does not answer may yet come back
+	return ending != nil
+}
+
+func (s *sandbox) containerNames() []string {
+	return slices.Sorted(maps.Keys(s.record.Metadata.Containers))
+}
+
+// eachAgent does nothing once the pod has ended.
+func (s *sandbox) eachAgent(ctx context.Context, call func(agent.Client) error) error {
+	if ending, err := s.podEnding(ctx); ending != nil || err != nil {
+		return err
+	}
+	for _, name := range s.containerNames() {
+		if err := call(s.agent(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sandbox) setTerms(ctx context.Context, terms agent.Terms) error {
+	return s.eachAgent(ctx, func(client agent.Client) error {
+		_, err := client.SetTerms(ctx, terms)
+		return err
+	})
+}
+
+func (s *sandbox) SetMetadata(ctx context.Context, metadata driver.Metadata) error {
+	r, err := s.readRecord(ctx)
+	if err = errors.Join(err, checkSize(metadata)); err != nil {
+		return err
+	}
+	r.Metadata = metadata
+	if err := s.setTerms(ctx, agent.Terms{Keep: new(metadata.Termination != nil)}); err != nil {
+		return err
+	}
+	if !s.attached.isHeld() {
+		if err := s.driver.anchor(s.name).setDeadline(ctx, r.deadline()); err != nil {
+			return s.notFound(err)
+		}
+	}
+	return s.writeRecord(ctx, r)
+}
+
+// Detach frees the anchor first: were it cut short, the agents would still end before that.
+func (s *sandbox) Detach(ctx context.Context) error {
+	r, err := s.readRecord(ctx)
+	if err != nil {
+		return err
+	}
+	s.attached.release()
+	if err := s.driver.anchor(s.name).setDeadline(ctx, r.deadline()); err != nil {
+		return s.notFound(err)
+	}
+	return s.setTerms(ctx, agent.Terms{Lease: new(time.Duration(0))})
+}
+
+func (s *sandbox) Stop(ctx context.Context) error {
+	return s.eachAgent(ctx, func(client agent.Client) error { return client.Halt(ctx) })
+}
+
+func (s *sandbox) Container(name string) (driver.Container, error) {
+	if _, found := s.record.Metadata.Containers[name]; !found {
+		return nil, driver.NoContainer(name, s.containerNames())
+	}
+	return resident.Container{Client: s.agent(name), Metadata: s.record.Metadata, Denials: s.denials}, nil
+}

@@ -1,0 +1,74 @@
+package kubernetes
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const (
+	// maxPoolName leaves room for a version's hash in a label's value.
+	maxPoolName = 50
+	maxReplicas = 10_000
+)
+
+func addFaults(problems *spec.Problems, field, value string, faults []string) {
+	if value != "" && len(faults) > 0 {
+		problems.Addf(field, "%q is not valid: %s", value, strings.Join(faults, "; "))
+	}
+}
+
+func checkLabels(problems *spec.Problems, field string, labels spec.Labels) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		addFaults(problems, field, key, validation.IsQualifiedName(key))
+		addFaults(problems, field, labels[key], validation.IsValidLabelValue(labels[key]))
+	}
+}
+
+// Validate checks each setting alone. An empty one passes.
+func (o Options) Validate() error {
+	var problems spec.Problems
+	p := o.Placement
+	addFaults(&problems, "namespace", o.Namespace, validation.IsDNS1123Label(o.Namespace))
+	addFaults(&problems, "runtime_class", p.RuntimeClass, validation.IsDNS1123Subdomain(p.RuntimeClass))
+	checkLabels(&problems, "labels", p.Labels)
+	checkLabels(&problems, "node_selector", p.NodeSelector)
+	for field, keys := range map[string]spec.Labels{"labels": p.Labels, "annotations": p.Annotations} {
+		for key := range keys {
+			if key == managerLabel || strings.HasPrefix(key, KeyPrefix) {
+				problems.Addf(field, "%q is set by the provider; leave it out", key)
+			}
+		}
+	}
+	if o.Registry != "" {
+		problems.Check("registry", image.CheckRepository(o.Registry))
+	}
+	if _, err := image.ParsePlatform("linux/" + p.Architecture()); err != nil {
+		problems.Addf("node_selector", `%s is %q; write "amd64" or "arm64"`, corev1.LabelArchStable, p.Architecture())
+	}
+	return problems.Err()
+}
+
+// ValidatePool checks a pool's own settings. An empty name passes.
+func ValidatePool(pool driver.Pool) error {
+	var problems spec.Problems
+	addFaults(&problems, "name", pool.Name, validation.IsDNS1123Label(pool.Name))
+	if len(pool.Name) > maxPoolName {
+		problems.Addf("name", "has %d characters; use at most %d", len(pool.Name), maxPoolName)
+	}
+	if pool.Replicas < 0 || pool.Replicas > maxReplicas {
+		problems.Addf("replicas", "%d is out of range; write a whole number from 0 to %d", pool.Replicas, maxReplicas)
+	}
+	if pool.Ingress != nil {
+		checkLabels(&problems, "ingress_from.pod_labels", pool.Ingress.PodLabels)
+		checkLabels(&problems, "ingress_from.namespace_labels", pool.Ingress.NamespaceLabels)
+	}
+	return problems.Err()
+}

@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
+)
+
+func (e *Engine) openKubernetes() (driver.Driver, error) {
+	if e.config.Pending.Registries {
+		return nil, ErrPending
+	}
+	options := e.config.Kubernetes.Options
+	options.Registries, options.CacheDir = e.images.Registries, filepath.Join(e.config.DataDir, "cache")
+	return kubernetes.New(options)
+}
+
+// KubernetesConfig is the settings of the kubernetes driver.
+type KubernetesConfig struct {
+	kubernetes.Options
+	// AllowUnenforced is nil to leave that to the environment.
+	AllowUnenforced *bool
+}
+
+func (c KubernetesConfig) withDefaults() (_ KubernetesConfig, err error) {
+	for variable, setting := range map[string]*string{
+		"NAMESPACE": &c.Namespace, "REGISTRY": &c.Registry, "RUNTIME_CLASS": &c.Placement.RuntimeClass, "HELPER_IMAGE": &c.Placement.HelperImage,
+	} {
+		*setting = cmp.Or(*setting, os.Getenv("SANDBOX_KUBERNETES_"+variable))
+	}
+	// As hashicorp/kubernetes reads them, unless the settings name a cluster.
+	if connection := &c.Connection; connection.Host == "" && len(connection.ConfigPaths) == 0 {
+		connection.ConfigPaths = filepath.SplitList(cmp.Or(os.Getenv("KUBE_CONFIG_PATH"), os.Getenv("KUBE_CONFIG_PATHS")))
+		connection.Context = cmp.Or(connection.Context, os.Getenv("KUBE_CTX"))
+	}
+	if c.AllowUnenforcedPolicies, err = switchedOn(c.AllowUnenforced, "SANDBOX_KUBERNETES_ALLOW_UNENFORCED_POLICIES"); err != nil {
+		return c, err
+	}
+	return c, c.Validate()
+}

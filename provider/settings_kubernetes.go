@@ -1,0 +1,163 @@
+package provider
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+	corev1 "k8s.io/api/core/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
+)
+
+type kubernetesSettings struct {
+	Namespace       types.String `tfsdk:"namespace"`
+	RuntimeClass    types.String `tfsdk:"runtime_class"`
+	Registry        types.String `tfsdk:"registry"`
+	HelperImage     types.String `tfsdk:"helper_image"`
+	Labels          types.Map    `tfsdk:"labels"`
+	Annotations     types.Map    `tfsdk:"annotations"`
+	NodeSelector    types.Map    `tfsdk:"node_selector"`
+	Tolerations     types.List   `tfsdk:"tolerations"`
+	PullSecrets     types.List   `tfsdk:"image_pull_secrets"`
+	AllowUnenforced types.Bool   `tfsdk:"allow_unenforced_policies"`
+
+	ConfigPath        types.String `tfsdk:"config_path"`
+	ConfigPaths       types.List   `tfsdk:"config_paths"`
+	Context           types.String `tfsdk:"config_context"`
+	ContextCluster    types.String `tfsdk:"config_context_cluster"`
+	ContextLogin      types.String `tfsdk:"config_context_auth_info"`
+	Host              types.String `tfsdk:"host"`
+	TLSServerName     types.String `tfsdk:"tls_server_name"`
+	ProxyURL          types.String `tfsdk:"proxy_url"`
+	CACertificate     types.String `tfsdk:"cluster_ca_certificate"`
+	Insecure          types.Bool   `tfsdk:"insecure"`
+	Token             types.String `tfsdk:"token"`
+	Username          types.String `tfsdk:"username"`
+	Password          types.String `tfsdk:"password"`
+	ClientCertificate types.String `tfsdk:"client_certificate"`
+	ClientKey         types.String `tfsdk:"client_key"`
+	Exec              types.Object `tfsdk:"exec"`
+}
+
+type toleration struct {
+	Key      types.String `tfsdk:"key"`
+	Operator types.String `tfsdk:"operator"`
+	Value    types.String `tfsdk:"value"`
+	Effect   types.String `tfsdk:"effect"`
+	Seconds  types.Int64  `tfsdk:"toleration_seconds"`
+}
+
+type credentialPlugin struct {
+	APIVersion types.String `tfsdk:"api_version"`
+	Command    types.String `tfsdk:"command"`
+	Args       types.List   `tfsdk:"args"`
+	Env        types.Map    `tfsdk:"env"`
+}
+
+func kubernetesAttribute() schema.SingleNestedAttribute {
+	optional := tfschema.Optional
+	sensitive := func(description string) schema.StringAttribute {
+		attribute := optional.String(description)
+		attribute.Sensitive = true
+		return attribute
+	}
+	return optional.Object("Settings of the kubernetes driver. With neither `host` nor `config_path`, it uses `KUBECONFIG`, `~/.kube/config` or the pod that it runs in.", tfschema.Attributes{
+		"namespace":     optional.String("Where pods go. Also `SANDBOX_KUBERNETES_NAMESPACE`. Default: the context's."),
+		"runtime_class": optional.String("The RuntimeClass of every pod, such as `gvisor`. Also `SANDBOX_KUBERNETES_RUNTIME_CLASS`."),
+		"registry":      optional.String("A repository that the nodes can pull from. Images that are not in a registry are copied there. Also `SANDBOX_KUBERNETES_REGISTRY`."),
+		"helper_image":  optional.String("A BusyBox image, which unpacks the agent in each pod. Also `SANDBOX_KUBERNETES_HELPER_IMAGE`. Default `" + kubernetes.DefaultHelperImage + "`."),
+		"labels":        optional.StringMap("Labels for every object."),
+		"annotations":   optional.StringMap("Annotations for every pod."),
+		"node_selector": optional.StringMap("Labels that a node must have. `kubernetes.io/arch` chooses the platform, and defaults to `amd64`."),
+		"tolerations": optional.Objects("The taints that pods tolerate.", tfschema.Attributes{
+			"key":                optional.String("The taint's key."),
+			"operator":           optional.String("`Equal`, the default, or `Exists`."),
+			"value":              optional.String("The taint's value."),
+			"effect":             optional.String("The taint's effect. Default: any."),
+			"toleration_seconds": optional.Int64("How long a `NoExecute` taint is tolerated."),
+		}),
+		"image_pull_secrets":        optional.Strings("The names of Secrets that kubelets pull images with."),
+		"allow_unenforced_policies": optional.Bool("Run, with a warning, without proof that the cluster enforces network policies. Also `SANDBOX_KUBERNETES_ALLOW_UNENFORCED_POLICIES`. Default `false`."),
+
+		"config_path":              optional.String("A kubeconfig file. Also `KUBE_CONFIG_PATH`."),
+		"config_paths":             optional.Strings("Kubeconfig files to merge. Also `KUBE_CONFIG_PATHS`."),
+		"config_context":           optional.String("The kubeconfig's context. Also `KUBE_CTX`."),
+		"config_context_cluster":   optional.String("A cluster of the kubeconfig, in place of the context's."),
+		"config_context_auth_info": optional.String("A user of the kubeconfig, in place of the context's."),
+		"host":                     optional.String("The API server's URL."),
+		"tls_server_name":          optional.String("The name to expect in its certificate."),
+		"proxy_url":                optional.String("A proxy to reach it through."),
+		"cluster_ca_certificate":   optional.String("The PEM certificates to trust."),
+		"insecure":                 optional.Bool("Trust any certificate."),
+		"token":                    sensitive("A bearer token."),
+		"username":                 optional.String("A user name for basic authentication."),
+		"password":                 sensitive("Its password."),
+		"client_certificate":       optional.String("A PEM client certificate."),
+		"client_key":               sensitive("Its PEM key."),
+		"exec": optional.Object("A program that prints credentials.", tfschema.Attributes{
+			"api_version": tfschema.Required.String("Such as `client.authentication.k8s.io/v1beta1`."),
+			"command":     tfschema.Required.String("The program."),
+			"args":        optional.Strings("Its arguments."),
+			"env":         optional.StringMap("Variables to add to its environment."),
+		}),
+	})
+}
+
+func decodeKubernetes(ctx context.Context, d *tfschema.Decoder, value types.Object) (config engine.KubernetesConfig) {
+	s := tfschema.Object[kubernetesSettings](ctx, d, value)
+	if s == nil {
+		return config
+	}
+	config.Namespace, config.Registry, config.AllowUnenforced = d.String(s.Namespace), d.String(s.Registry), d.BoolPointer(s.AllowUnenforced)
+	config.Connection = s.connection(ctx, d)
+	config.Placement = kubernetes.Placement{
+		RuntimeClass: d.String(s.RuntimeClass), HelperImage: d.String(s.HelperImage), PullSecrets: d.Strings("kubernetes.image_pull_secrets", s.PullSecrets),
+		Labels: d.StringMap(s.Labels), Annotations: d.StringMap(s.Annotations), NodeSelector: d.StringMap(s.NodeSelector),
+	}
+	for _, t := range tfschema.Objects[toleration](ctx, d, "kubernetes.tolerations", s.Tolerations) {
+		config.Placement.Tolerations = append(config.Placement.Tolerations, corev1.Toleration{
+			Key: d.String(t.Key), Operator: corev1.TolerationOperator(d.String(t.Operator)), Value: d.String(t.Value),
+			Effect: corev1.TaintEffect(d.String(t.Effect)), TolerationSeconds: d.Int64Pointer(t.Seconds),
+		})
+	}
+	if d.Unknown {
+		return engine.KubernetesConfig{} // none of it is used until all is known
+	}
+	return config
+}
+
+func (s kubernetesSettings) connection(ctx context.Context, d *tfschema.Decoder) kubernetes.Connection {
+	c := kubernetes.Connection{
+		ConfigPaths: d.Strings("kubernetes.config_paths", s.ConfigPaths),
+		Context:     d.String(s.Context), ContextCluster: d.String(s.ContextCluster), ContextLogin: d.String(s.ContextLogin),
+		Host: d.String(s.Host), TLSServerName: d.String(s.TLSServerName), ProxyURL: d.String(s.ProxyURL),
+		CACertificate: d.String(s.CACertificate), Insecure: d.Bool(s.Insecure),
+		Token: d.String(s.Token), Username: d.String(s.Username), Password: d.String(s.Password),
+		ClientCertificate: d.String(s.ClientCertificate), ClientKey: d.String(s.ClientKey),
+	}
+	if path := d.String(s.ConfigPath); path != "" {
+		c.ConfigPaths = append([]string{path}, c.ConfigPaths...)
+	}
+	for name, value := range map[string]types.String{"host": s.Host, "config_path": s.ConfigPath, "config_context": s.Context} {
+		if d.Known(value) && value.ValueString() == "" {
+			c.Blank = name
+		}
+	}
+	if plugin := tfschema.Object[credentialPlugin](ctx, d, s.Exec); plugin != nil {
+		c.Exec = &clientcmdapi.ExecConfig{
+			APIVersion: d.String(plugin.APIVersion), Command: d.String(plugin.Command), Args: d.Strings("kubernetes.exec.args", plugin.Args),
+			InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		}
+		env := d.StringMap(plugin.Env)
+		for _, name := range slices.Sorted(maps.Keys(env)) {
+			c.Exec.Env = append(c.Exec.Env, clientcmdapi.ExecEnvVar{Name: name, Value: env[name]})
+		}
+	}
+	return c
+}
