@@ -36,7 +36,7 @@ func CheckNotBuiltin(name string) error {
 	return nil
 }
 
-// ParseTemplate reads a built-in's name, a YAML or JSON document, or a spec.
+// ParseTemplate reads a built-in's name, a YAML or JSON document, a SandboxTemplate manifest, or a spec.
 func ParseTemplate(value string) (Template, error) {
 	described, err := DescribeTemplate(value)
 	return described.Template, err
@@ -55,15 +55,25 @@ func describeTemplate(value string, depth int) (Described, error) {
 		return Described{}, unknownTemplate(value)
 	}
 
+	root, err := parseDocument(value)
+	if err != nil {
+		return Described{}, err
+	}
+	if isManifest(root) {
+		template, err := readManifest(root)
+		return Described{Template: template}, err
+	}
+
 	var patch TemplatePatch
 	var name, description *string
 	var labels map[string]*string
-	d, err := decodeDocument(value, patch.fields().and(fields{
+	d := newDecoder()
+	object(patch.fields().and(fields{
 		"name":        text(&name),
 		"description": text(&description),
 		"labels":      dictionary(&labels, text),
-	}))
-	if err != nil {
+	}))(d, "", root)
+	if err := d.problems.Err(); err != nil {
 		return Described{}, err
 	}
 	template, err := patch.resolve(depth)

@@ -120,6 +120,15 @@ func FuzzParseTemplate(f *testing.F) {
 	for document := range badDocuments() {
 		f.Add(document)
 	}
+	for _, c := range goodManifests {
+		f.Add(c.document)
+	}
+	for document := range badManifests() {
+		f.Add(document)
+	}
+	for _, c := range manifestPolicies {
+		f.Add(c.document)
+	}
 	f.Fuzz(func(t *testing.T, document string) {
 		parsed, err := spec.ParseTemplate(document)
 		if err != nil {

@@ -1,0 +1,53 @@
+package spec
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+)
+
+var (
+	allIPv4 = netip.MustParsePrefix("0.0.0.0/0")
+	allIPv6 = netip.MustParsePrefix("::/0")
+	// What a manifest leaves out of all addresses when it means the internet.
+	siteRanges = []netip.Prefix{
+		netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"),
+		netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("fc00::/7"),
+	}
+	publicIPv4 = subtract([]netip.Prefix{allIPv4}, slices.Concat(egress.PrivateRanges(), egress.UnreachableRanges())...)
+	publicIPv6 = subtract([]netip.Prefix{allIPv6}, slices.Concat(egress.PrivateRanges(), egress.UnreachableRanges())...)
+)
+
+func covers(outer, inner netip.Prefix) bool {
+	return outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+}
+
+// coversAll reports whether each of inner lies in one of outer.
+func coversAll(outer, inner []netip.Prefix) bool {
+	return !slices.ContainsFunc(inner, func(i netip.Prefix) bool {
+		return !slices.ContainsFunc(outer, func(o netip.Prefix) bool { return covers(o, i) })
+	})
+}
+
+// subtract gives the addresses of ranges that are in no hole.
+func subtract(ranges []netip.Prefix, holes ...netip.Prefix) []netip.Prefix {
+	for _, hole := range holes {
+		var left []netip.Prefix
+		for _, r := range ranges {
+			if !r.Overlaps(hole) {
+				left = append(left, r)
+				continue
+			}
+			// On the way down to the hole, each other half stays.
+			for bit := r.Bits(); bit < hole.Bits(); bit++ {
+				bytes := hole.Addr().AsSlice()
+				bytes[bit/8] ^= 0x80 >> (bit % 8)
+				addr, _ := netip.AddrFromSlice(bytes)
+				left = append(left, netip.PrefixFrom(addr, bit+1).Masked())
+			}
+		}
+		ranges = left
+	}
+	return ranges
+}
