@@ -38,8 +38,7 @@ func (b blueprint) base(role, image, verb string) client.ContainerCreateOptions 
 	key := agent.NewKey()
 	residence := agent.Residence{Name: b.nameOf(role), KeyHash: key.Hash(), Lease: resident.Lease}
 	host := &container.HostConfig{
-		AutoRemove:  !b.Durable,
-		CapDrop:     []string{"NET_RAW"},
+		AutoRemove: !b.Durable, CapDrop: []string{"ALL"},
 		SecurityOpt: []string{"no-new-privileges"},
 		// The daemon's own defaults could put another process first, or share more.
 		Init: new(false), IpcMode: container.IPCModePrivate, LogConfig: container.LogConfig{Type: "none"},
@@ -56,7 +55,6 @@ func (b blueprint) base(role, image, verb string) client.ContainerCreateOptions 
 
 func (b blueprint) helper(role string) client.ContainerCreateOptions {
 	options := b.base(role, b.helperImage, gateway.Verb)
-	options.HostConfig.CapDrop = []string{"ALL"}
 	if !b.daemon.sharesKernel(b.daemon.DefaultRuntime) {
 		options.HostConfig.Runtime = "runc" // every daemon has it
 	}
@@ -98,6 +96,7 @@ func (b blueprint) workload(config driver.ContainerConfig, image, runtime string
 	options := b.base(config.Name, image, agent.VerbReside)
 	host := options.HostConfig
 	host.Runtime, host.ReadonlyRootfs, host.Resources = runtime, config.ReadOnlyRoot, b.resources(config)
+	host.CapAdd = driver.RootCapabilities
 	host.NetworkMode = container.NetworkMode("container:" + b.nameOf(gatewayRole))
 	if b.OwnKernel {
 		isolate(options)

@@ -113,7 +113,7 @@ func TestConformance(t *testing.T) {
 			return newMachine(t, docker.Options{Host: first.Host}).Driver
 		}
 		return newMachine(caller, docker.Options{Host: second.Host}).Driver
-	})
+	}, drivertest.Traits{ProvidesHosts: true, SharedImages: true, LayersApart: true})
 }
 
 func TestWhatADaemonLacks(t *testing.T) {

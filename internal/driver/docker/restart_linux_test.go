@@ -1,6 +1,7 @@
 package docker_test
 
 import (
+	"archive/tar"
 	"errors"
 	"io"
 	"testing"
@@ -35,10 +36,13 @@ func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
 	t.Parallel()
 	daemon := dockerd.Start(t, dockerd.Options{})
 	before := newMachine(t, docker.Options{Host: daemon.Host})
-	const edit = "echo new >new; ln new link; rm group; touch /tmp/left-out"
+	const edit = "echo new >new; ln new link; rm gone; touch /tmp/left-out"
+	settings := "image: " + Layout(t, t.TempDir(), Append(t, BusyboxImage(t),
+		Dir("root/", 0o700), Dir("root/app/", 0o755), File("root/app/gone", ""), File("root/app/stays", ""), Link(tar.TypeSymlink, "home", "root"),
+	)) + "\nworking_dir: /home/app"
 	target := &driver.SnapshotTarget{Name: "end"}
-	writable, readOnly := before.start("working_dir: /etc", target), before.start("working_dir: /etc\nread_only_root: true", target)
-	late, plain := before.start("working_dir: /etc", nil), before.start("working_dir: /etc", nil)
+	writable, readOnly := before.start(settings, target), before.start(settings+"\nread_only_root: true", target)
+	late, plain := before.start(settings, nil), before.start(settings, nil)
 	for _, box := range []*runner.Box{writable, readOnly, late, plain} {
 		before.sh(box, edit)
 		Must(t, box.Detach(t.Context()))
@@ -72,7 +76,7 @@ func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
 		snapshot, err := after.capture(id)
 		Must(t, err)
 		restored := after.start("image: "+snapshot, nil)
-		Equal(t, "the files", after.sh(restored, "cd /etc; cat new link; ls passwd; ls group /tmp/left-out 2>&1 | grep -c 'No such' || true"), "new\nnew\npasswd\n2\n")
+		Equal(t, "the files", after.sh(restored, "cd /home/app; cat link; echo * /tmp/*; stat -c %A /home /root"), "new\nlink new stays /tmp/*\nlrwxrwxrwx\ndrwx------\n")
 		Must(t, errors.Join(restored.Delete(t.Context()), after.Driver.Delete(t.Context(), id)))
 	}
 	Equal(t, "left", daemon.Leftovers(t), "")

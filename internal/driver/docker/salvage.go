@@ -45,24 +45,42 @@ func (s *sandbox) copyWorkingDir(ctx context.Context, role string, mounts []moun
 		if volume.Target == tmpDir {
 			continue
 		}
-		stat, err := s.driver.api.ContainerStatPath(ctx, s.nameOf(role), client.ContainerStatPathOptions{Path: volume.Target})
-		if err != nil {
-			return err
-		}
-		dir := cmp.Or(stat.Stat.LinkTarget, volume.Target)
-		copied, err := s.driver.api.CopyFromContainer(ctx, s.nameOf(role), client.CopyFromContainerOptions{SourcePath: dir})
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(replaceDir(out, tar.NewReader(copied.Content), dir), copied.Content.Close()); err != nil {
-			return fmt.Errorf("copying %s out of the stopped container: %w", dir, err)
+		if err := s.copyDir(ctx, role, volume.Target, out); err != nil {
+			return fmt.Errorf("copying %s out of the stopped container: %w", volume.Target, err)
 		}
 	}
 	return out.Close()
 }
 
-// replaceDir turns an archive of dir, whose names start with its last part, into layer entries.
-func replaceDir(out *tar.Writer, in *tar.Reader, dir string) error {
+// copyDir writes the directories above dir too, and follows links: Docker would put a plain
+// directory of root's in the place of each one that a layer leaves out.
+func (s *sandbox) copyDir(ctx context.Context, role, dir string, out *tar.Writer) error {
+	resolved := "/"
+	for name := range strings.SplitSeq(dir[1:], "/") {
+		resolved = path.Join(resolved, name)
+		stat, err := s.driver.api.ContainerStatPath(ctx, s.nameOf(role), client.ContainerStatPathOptions{Path: resolved})
+		if err != nil {
+			return err
+		}
+		resolved = cmp.Or(stat.Stat.LinkTarget, resolved)
+	}
+	current := "/"
+	for name := range strings.SplitSeq(resolved[1:], "/") {
+		current = path.Join(current, name)
+		copied, err := s.driver.api.CopyFromContainer(ctx, s.nameOf(role), client.CopyFromContainerOptions{SourcePath: current})
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(addDir(out, tar.NewReader(copied.Content), current, current == resolved), copied.Content.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addDir turns an archive of dir, whose names start with its last part, into layer entries.
+// With whole its contents replace the image's, and without only dir itself is written.
+func addDir(out *tar.Writer, in *tar.Reader, dir string, whole bool) error {
 	fromRoot := func(name string) string { return path.Join(path.Dir(dir), name)[1:] }
 	for first := true; ; first = false {
 		header, err := in.Next()
@@ -78,10 +96,10 @@ func replaceDir(out *tar.Writer, in *tar.Reader, dir string) error {
 		if header.Typeflag == tar.TypeLink {
 			header.Linkname = fromRoot(header.Linkname)
 		}
-		if err = out.WriteHeader(header); err == nil {
-			_, err = io.Copy(out, in)
+		if err := out.WriteHeader(header); err != nil || !whole {
+			return err
 		}
-		if err == nil && first {
+		if _, err = io.Copy(out, in); err == nil && first {
 			err = addFile(out, header.Name+"/.wh..wh..opq", 0, nil)
 		}
 		if err != nil {

@@ -3,7 +3,6 @@ package docker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 type sandbox struct {
@@ -113,7 +111,7 @@ func (s *sandbox) denials(ctx context.Context, since uint64) ([]egress.Denial, u
 
 func (s *sandbox) Container(name string) (driver.Container, error) {
 	if !slices.Contains(s.Workloads, name) {
-		return nil, fmt.Errorf("the sandbox has no container %q; %s", name, spec.Suggest(name, s.Workloads))
+		return nil, driver.NoContainer(name, s.Workloads)
 	}
 	return workload{resident.Container{Client: s.agent(name), Metadata: s.metadata, Denials: s.denials}, s, name}, nil
 }

@@ -28,6 +28,8 @@ type Traits struct {
 	OneUser bool
 	// SharedImages means that the runtime unpacks and keeps images, whichever driver asks.
 	SharedImages bool
+	// LayersApart means that each layer is unpacked alone, so one with a hard link to a lower file is refused.
+	LayersApart bool
 	// LateStorageLimit means that the limit is checked every so often, and on files that have a name.
 	LateStorageLimit bool
 	// GVisor means that the kernel is not Linux. It has its own seccomp, and one memory limit for all its processes.

@@ -152,6 +152,11 @@ var snapshotTests = map[string]func(harness){
 	"a layer builds on the links and directories below it": func(h harness) {
 		lower := Append(h, BusyboxImage(h), Dir("usr/lib/", 0o711), Link(tar.TypeSymlink, "lib", "usr/lib"), File("first", "shared"), File("etc/hosts", ""))
 		h.base = Layout(h, h.TempDir(), Append(h, lower, File("lib/through", "x"), File("root/implied", "x"), Link(tar.TypeLink, "second", "first")))
+		if h.LayersApart {
+			_, err := h.Launch(h.Context(), runner.Request{Template: h.template("")})
+			Fails(h, err, "/second")
+			return
+		}
 		Equal(h, "tree", h.sh(h.start(""), "stat -c '%n %A' /lib /usr/lib /usr/lib/through /root; cat /second; grep -c localhost /etc/hosts"),
 			"/lib lrwxrwxrwx\n/usr/lib drwx--x--x\n/usr/lib/through -rwxr-xr-x\n/root drwx------\nshared2\n")
 	},
