@@ -78,7 +78,12 @@ func (s *sandbox) connect(ctx context.Context, role string) (io.ReadWriteCloser,
 		return nil, err
 	}
 	stdout, feed := io.Pipe()
+	watching, stopWatching := context.WithCancel(context.Background())
+	if s.OwnKernel && via == role {
+		go s.closeOnExit(watching, role, attached.Conn)
+	}
 	go func() {
+		defer stopWatching()
 		var stderr lastWords
 		_, err := stdcopy.StdCopy(feed, &stderr, attached.Reader)
 		if said := strings.TrimSpace(string(stderr)); said != "" {
@@ -87,6 +92,16 @@ func (s *sandbox) connect(ctx context.Context, role string) (io.ReadWriteCloser,
 		feed.CloseWithError(err)
 	}()
 	return execStream{stdout, attached.Conn}, nil
+}
+
+// closeOnExit is for gVisor, which can die and leave Docker holding the stream open.
+func (s *sandbox) closeOnExit(ctx context.Context, role string, stream io.Closer) {
+	waiting := s.driver.api.ContainerWait(ctx, s.nameOf(role), client.ContainerWaitOptions{})
+	select {
+	case <-waiting.Result:
+		_ = stream.Close()
+	case <-waiting.Error: // the link's pings notice instead
+	}
 }
 
 type execStream struct {

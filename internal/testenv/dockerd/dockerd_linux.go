@@ -1,6 +1,7 @@
 package dockerd
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -36,6 +37,7 @@ type Daemon struct {
 	t       testing.TB
 	dir     string
 	flags   []string
+	mounts  []string
 	process *exec.Cmd
 	exited  chan struct{}
 }
@@ -58,27 +60,38 @@ func Start(t testing.TB, options Options) *Daemon {
 	d := &Daemon{Host: "unix://" + filepath.Join(dir, "docker.sock"), Prefix: options.Prefix, t: t, dir: dir, flags: options.Flags}
 	t.Cleanup(d.remove)
 	// In memory, since Docker flushes to disk at every step.
-	Need(t, unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	d.mounts = newNamespace(t, unix.CLONE_NEWNS, "mnt", "--mount", func() error {
+		data := filepath.Join(dir, "data")
+		if err := errors.Join(os.Mkdir(data, 0o700), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+			return err
+		}
+		return unix.Mount("tmpfs", data, "tmpfs", 0, "")
+	})
 	// On a recent kernel Debian's runsc takes every network namespace for the host's, and refuses to use it.
 	WriteFile(t, filepath.Join(dir, "etc", "daemon.json"), `{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}`)
 	if d.Prefix == nil {
-		d.Prefix = emptyNetwork(t)
+		d.Prefix = newNamespace(t, unix.CLONE_NEWNET, "net", "--net", func() error { return nil })
 	}
 	d.start()
 	return d
 }
 
-func emptyNetwork(t testing.TB) []string {
+// newNamespace returns the start of a command line that enters it. It outlasts a daemon, and ends with the test.
+func newNamespace(t testing.TB, kind int, name, flag string, setUp func() error) []string {
 	var namespace *os.File
 	Need(t, onSpareThread(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			namespace, err = os.Open("/proc/thread-self/ns/net")
+		if err = unix.Unshare(kind); err != nil {
+			return err
 		}
-		return err
+		namespace, err = os.Open("/proc/thread-self/ns/" + name)
+		return errors.Join(err, setUp())
 	}))
 	t.Cleanup(func() { _ = namespace.Close() })
-	return []string{Program(t, "nsenter"), fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), namespace.Fd())}
+	return []string{Program(t, "nsenter"), fmt.Sprintf("%s=/proc/%d/fd/%d", flag, os.Getpid(), namespace.Fd())}
 }
+
+// Keeps other goroutines off the main thread, which alone cannot end after leaving a namespace.
+func init() { runtime.LockOSThread() }
 
 func onSpareThread(work func() error) error {
 	done := make(chan error)
@@ -91,7 +104,7 @@ func onSpareThread(work func() error) error {
 
 func (d *Daemon) start() {
 	d.t.Helper()
-	line := slices.Concat(d.Prefix, []string{
+	line := slices.Concat(d.mounts, d.Prefix, []string{
 		"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, d.dir,
 		"dockerd", "--host", d.Host, "--data-root", filepath.Join(d.dir, "data"), "--cgroup-parent", "/" + filepath.Base(d.dir),
 		"--iptables=false", "--config-file", filepath.Join(d.dir, "etc", "daemon.json"),
@@ -143,7 +156,6 @@ func (d *Daemon) remove() {
 	if d.process != nil {
 		d.Kill()
 	}
-	_ = unix.Unmount(d.dir, unix.MNT_DETACH)
 	_ = os.RemoveAll(d.dir)
 	for _, pattern := range []string{"/sys/fs/cgroup/", "/sys/fs/cgroup/*/"} {
 		parents, _ := filepath.Glob(pattern + filepath.Base(d.dir))
