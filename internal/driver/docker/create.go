@@ -127,8 +127,10 @@ func (s *sandbox) start(ctx context.Context, containers map[string]client.Contai
 	s.mu.Unlock()
 
 	err := each(ctx, s.roles(), func(ctx context.Context, role string) (err error) {
-		if role != gatewayRole {
+		if role == proxyRole {
 			err = s.create(ctx, containers[role])
+		} else if role != gatewayRole {
+			err = s.createWorkload(ctx, containers[role])
 		}
 		if err = cmp.Or(startGateway(), err); err == nil && role != gatewayRole {
 			err = s.startOne(ctx, role)

@@ -1,6 +1,7 @@
 package docker_test
 
 import (
+	"archive/tar"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,6 +9,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/dockerd"
 )
@@ -49,4 +52,23 @@ func TestOnlyMissingLayersAreSent(t *testing.T) {
 		relay.rewrite = strings.NewReplacer(`"DriverStatus":[`, `"DriverStatus":[["driver-type","io.containerd.snapshotter.v1"],`)
 	})
 	Equal(t, "to containerd's image store", sent(on(a, "e"), "ae"), "[3]")
+}
+
+func TestAWorkingDirThatIsALink(t *testing.T) {
+	t.Parallel()
+	daemon := dockerd.Start(t, dockerd.Options{})
+	m := newMachine(t, docker.Options{Host: daemon.Host})
+	settings := "image: " + Layout(t, t.TempDir(), Append(t, BusyboxImage(t),
+		Link(tar.TypeSymlink, "top", "/"), Link(tar.TypeSymlink, "a/b/agent", "/dev/.sandbox"), Link(tar.TypeSymlink, "scratch", "tmp"),
+	)) + "\nread_only_root: true\nworking_dir: "
+	for _, dir := range []string{"/top", "/a/b/agent"} {
+		template, err := spec.ParseTemplate(settings + dir)
+		Must(t, err)
+		_, err = m.Launch(t.Context(), runner.Request{Template: template})
+		Fails(t, err, "working_dir", dir, "choose another")
+	}
+	box := m.start(settings+"/scratch", nil)
+	Equal(t, "through a link to /tmp", m.sh(box, "touch new; ls /tmp"), "new\n")
+	Must(t, box.Delete(t.Context()))
+	Equal(t, "left", daemon.Leftovers(t), "")
 }

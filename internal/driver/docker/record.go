@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
@@ -62,6 +63,9 @@ func (r record) keepsFiles() bool { return r.Metadata.Termination != nil }
 
 // load gives ErrNotFound for a sandbox that is still being created.
 func (s *sandbox) load(ctx context.Context, found *remains) (r record, err error) {
+	if found.containers[gatewayRole].State == container.StateCreated {
+		return r, notFound(s.id)
+	}
 	if found.runs(gatewayRole) {
 		content, err := gateway.MethodLoad.Call(ctx, s.agent(gatewayRole).Dial, wire.None{})
 		if errors.Is(err, fs.ErrNotExist) {

@@ -2,7 +2,6 @@ package docker
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +29,7 @@ func (s *sandbox) salvage(ctx context.Context, found *remains, role string, w io
 	case err != nil:
 		return err
 	case inspected.Container.HostConfig.ReadonlyRootfs:
-		return s.copyWorkingDir(ctx, role, inspected.Container.HostConfig.Mounts, w)
+		return s.copyWorkingDir(ctx, role, workingVolume(inspected.Container.HostConfig.Mounts), w)
 	case s.OwnKernel:
 		return fmt.Errorf("the sandbox was killed or Docker was restarted, and the runtime %q may have kept writes to itself; "+
 			"`docker cp %s:PATH .` copies out what Docker has", inspected.Container.HostConfig.Runtime, s.nameOf(role))
@@ -38,44 +37,25 @@ func (s *sandbox) salvage(ctx context.Context, found *remains, role string, w io
 	return s.commit(ctx, role, inspected.Container.Image, w)
 }
 
-// copyWorkingDir writes the one volume that a read-only root leaves writable, in place of what the image has there.
-func (s *sandbox) copyWorkingDir(ctx context.Context, role string, mounts []mount.Mount, w io.Writer) error {
+// copyWorkingDir writes the one volume that a read-only root leaves writable. The directories
+// above it go too: Docker puts a plain one of root's in the place of each that a layer leaves out.
+func (s *sandbox) copyWorkingDir(ctx context.Context, role string, volume *mount.Mount, w io.Writer) error {
 	out := tar.NewWriter(w)
-	for _, volume := range mounts {
-		if volume.Target == tmpDir {
-			continue
+	if volume == nil {
+		return out.Close()
+	}
+	current := "/"
+	for name := range strings.SplitSeq(volume.Target[1:], "/") {
+		current = path.Join(current, name)
+		copied, err := s.driver.api.CopyFromContainer(ctx, s.nameOf(role), client.CopyFromContainerOptions{SourcePath: current})
+		if err == nil {
+			err = errors.Join(addDir(out, tar.NewReader(copied.Content), current, current == volume.Target), copied.Content.Close())
 		}
-		if err := s.copyDir(ctx, role, volume.Target, out); err != nil {
-			return fmt.Errorf("copying %s out of the stopped container: %w", volume.Target, err)
+		if err != nil {
+			return fmt.Errorf("copying %s out of the stopped container: %w", current, err)
 		}
 	}
 	return out.Close()
-}
-
-// copyDir writes the directories above dir too, and follows links: Docker would put a plain
-// directory of root's in the place of each one that a layer leaves out.
-func (s *sandbox) copyDir(ctx context.Context, role, dir string, out *tar.Writer) error {
-	resolved := "/"
-	for name := range strings.SplitSeq(dir[1:], "/") {
-		resolved = path.Join(resolved, name)
-		stat, err := s.driver.api.ContainerStatPath(ctx, s.nameOf(role), client.ContainerStatPathOptions{Path: resolved})
-		if err != nil {
-			return err
-		}
-		resolved = cmp.Or(stat.Stat.LinkTarget, resolved)
-	}
-	current := "/"
-	for name := range strings.SplitSeq(resolved[1:], "/") {
-		current = path.Join(current, name)
-		copied, err := s.driver.api.CopyFromContainer(ctx, s.nameOf(role), client.CopyFromContainerOptions{SourcePath: current})
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(addDir(out, tar.NewReader(copied.Content), current, current == resolved), copied.Content.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // addDir turns an archive of dir, whose names start with its last part, into layer entries.

@@ -1,0 +1,68 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/client"
+)
+
+// workingVolume is the one that a read-only root has for its working_dir, or nil.
+func workingVolume(mounts []mount.Mount) *mount.Mount {
+	for i := range mounts {
+		if mounts[i].Target != tmpDir {
+			return &mounts[i]
+		}
+	}
+	return nil
+}
+
+// createWorkload makes sure that the working_dir's volume is mounted by a path with no link in it.
+// Docker fills the volume from the image, which could otherwise lay its own files over the agent.
+func (s *sandbox) createWorkload(ctx context.Context, options client.ContainerCreateOptions) error {
+	volume := workingVolume(options.HostConfig.Mounts)
+	if volume == nil {
+		return s.create(ctx, options)
+	}
+	given := volume.Target
+	for range 2 {
+		if volume.Target == "/" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return within(volume.Target, dir) }) {
+			return fmt.Errorf("working_dir %q leads to %s, which cannot be made writable under read_only_root; choose another", given, volume.Target)
+		}
+		if err := s.create(ctx, options); err != nil {
+			return err
+		}
+		resolved, err := s.resolve(ctx, options.Name, volume.Target)
+		if err != nil || resolved == volume.Target {
+			return err
+		}
+		if _, err := s.driver.api.ContainerRemove(ctx, options.Name, client.ContainerRemoveOptions{RemoveVolumes: true}); err != nil {
+			return err
+		}
+		if volume.Target = resolved; within(resolved, tmpDir) {
+			options.HostConfig.Mounts = slices.DeleteFunc(options.HostConfig.Mounts, func(m mount.Mount) bool { return !m.VolumeOptions.NoCopy })
+			return s.create(ctx, options)
+		}
+	}
+	return fmt.Errorf("working_dir %q has links that do not settle; name the directory that it leads to", given)
+}
+
+// resolve follows every link in a path of a container. The path need not exist.
+func (s *sandbox) resolve(ctx context.Context, container, dir string) (string, error) {
+	resolved := "/"
+	for name := range strings.SplitSeq(dir[1:], "/") {
+		resolved = path.Join(resolved, name)
+		stat, err := s.driver.api.ContainerStatPath(ctx, container, client.ContainerStatPathOptions{Path: resolved})
+		if err != nil && !errdefs.IsNotFound(err) {
+			return "", fmt.Errorf("looking for working_dir %q in the image: %w", dir, err)
+		}
+		resolved = cmp.Or(stat.Stat.LinkTarget, resolved)
+	}
+	return resolved, nil
+}
