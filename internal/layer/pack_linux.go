@@ -25,6 +25,7 @@ type packer struct {
 	root        string
 	opaqueXattr string
 	firstLink   map[fileIdentity]string
+	inheritance inheritance
 	budget      budget
 	xattrs      xattrs
 	buffer      []byte
@@ -45,7 +46,7 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 }
 
 func newPacker(w io.Writer, root string) *packer {
-	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, buffer: make([]byte, copyBufferBytes)}
+	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, inheritance: inheritance{}, buffer: make([]byte, copyBufferBytes)}
 }
 
 // A fileIdentity has more than the inode, which an overlay can show for two files.
@@ -181,13 +182,19 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 			return false, err
 		case name == p.opaqueXattr:
 			opaque = value == "y"
-		case header.PAXRecords == nil:
-			header.PAXRecords = map[string]string{xattrRecord + name: value}
 		default:
-			header.PAXRecords[xattrRecord+name] = value
+			addXattr(header, name, value)
 		}
 	}
+	p.inheritance.undo(header)
 	return opaque, nil
+}
+
+func addXattr(header *tar.Header, name, value string) {
+	if header.PAXRecords == nil {
+		header.PAXRecords = map[string]string{}
+	}
+	header.PAXRecords[xattrRecord+name] = value
 }
 
 func (p *packer) marker(name string) error {

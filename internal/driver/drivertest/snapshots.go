@@ -81,19 +81,16 @@ func (h harness) upTo(from *bucket.Bucket, details bucket.Details, step int) *im
 	return base.WithSteps(from, details.Progress.Steps[:step+1])
 }
 
-// SameLines reports the lines that only one of two listings has.
+// SameLines reports the first lines that only one of two listings has.
 func SameLines(t testing.TB, what, got, want string) {
 	t.Helper()
-	gotLines, wantLines := strings.Split(got, "\n"), strings.Split(want, "\n")
-	for _, line := range gotLines {
-		if !slices.Contains(wantLines, line) {
-			t.Errorf("%s has %s", what, line)
-		}
+	only := func(in, notIn string) string {
+		others := strings.Split(notIn, "\n")
+		lines := slices.DeleteFunc(strings.Split(in, "\n"), func(line string) bool { return slices.Contains(others, line) })
+		return strings.Join(lines[:min(len(lines), 5)], "\n")
 	}
-	for _, line := range wantLines {
-		if !slices.Contains(gotLines, line) {
-			t.Errorf("%s lacks %s", what, line)
-		}
+	if extra, missing := only(got, want), only(want, got); extra+missing != "" {
+		t.Errorf("%s has:\n%s\nand lacks:\n%s", what, extra, missing)
 	}
 }
 
@@ -113,7 +110,11 @@ func (h harness) changes(box *runner.Box) (names []string) {
 
 var snapshotTests = map[string]func(harness){
 	"a restore equals what the steps left": func(h harness) {
-		for seed := 1; seed <= 3; seed++ {
+		seeds := 3
+		if h.SharedImages { // each takes a dozen sandboxes, which start slowly there
+			seeds = 1
+		}
+		for seed := 1; seed <= seeds; seed++ {
 			Equal(h, "has many files", strings.Count(CheckFidelity(h.T, h.factory, seed, image.Zstd).Listing, "\n") > 20, true)
 		}
 	},
@@ -150,12 +151,18 @@ var snapshotTests = map[string]func(harness){
 		Fails(h, err, `"/bin/.wh.sh"`, "rename or remove it")
 	},
 	"a layer builds on the links and directories below it": func(h harness) {
+		if h.SharedImages {
+			return // that is up to the runtime
+		}
 		lower := Append(h, BusyboxImage(h), Dir("usr/lib/", 0o711), Link(tar.TypeSymlink, "lib", "usr/lib"), File("first", "shared"), File("etc/hosts", ""))
 		h.base = Layout(h, h.TempDir(), Append(h, lower, File("lib/through", "x"), File("root/implied", "x"), Link(tar.TypeLink, "second", "first")))
 		Equal(h, "tree", h.sh(h.start(""), "stat -c '%n %A' /lib /usr/lib /usr/lib/through /root; cat /second; grep -c localhost /etc/hosts"),
 			"/lib lrwxrwxrwx\n/usr/lib drwx--x--x\n/usr/lib/through -rwxr-xr-x\n/root drwx------\nshared2\n")
 	},
 	"a hostile image writes nothing outside its root": func(h harness) {
+		if h.SharedImages {
+			return // that is up to the runtime
+		}
 		outside := h.TempDir()
 		WriteFile(h, filepath.Join(outside, "victim"), "safe")
 		climb := strings.Repeat("../", 30) + outside[1:]

@@ -51,7 +51,7 @@ func endingOf(pod *corev1.Pod, r record) *driver.Ending {
 		switch {
 		case exit != nil && exit.Reason == "OOMKilled" && t.Memory > 0:
 			return driver.EndedByMemory(t, container)
-		case strings.Contains(pod.Status.Message, "ephemeral storage") && t.EphemeralStorage > 0:
+		case strings.Contains(pod.Status.Message, "ephemeral") && t.EphemeralStorage > 0:
 			ending := driver.EndedByStorage(t, "")
 			ending.Reason += ". The cluster said: " + strings.TrimSpace(pod.Status.Message)
 			return ending
