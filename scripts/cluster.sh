@@ -104,7 +104,7 @@ init() {
   say "node ready"
   [ "$NETPOL" != 1 ] || start_netpol
   [ "$AGENT_SANDBOX" != 1 ] || start_agent_sandbox
-  echo '{"apiVersion":"node.k8s.io/v1","kind":"RuntimeClass","metadata":{"name":"gvisor"},"handler":"runsc"}' |
+  echo '{"apiVersion":"node.k8s.io/v1","kind":"RuntimeClass","metadata":{"name":"gvisor"},"handler":"runsc","overhead":{"podFixed":{"memory":"48Mi"}}}' |
     kubectl create -f - >/dev/null
   touch "$S/ready"
   while :; do sleep 3600 & wait $! || true; done # also reaps orphans

@@ -3,13 +3,18 @@ package image
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"sync"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	registrytransport "github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
@@ -44,9 +49,19 @@ func (r *Registries) Mirror(ctx context.Context, image *Image, repository string
 		return "", err
 	}
 	digest := blobOf(pushed.manifest).Digest
-	// Under a tag, since many registries delete what has none.
-	err = remote.Write(to.Tag("sandbox-"+digest.Hex), whole, remote.WithContext(ctx), remote.WithAuthFromKeychain(r.keychain),
-		remote.WithJobs(parallelTransfers), remote.WithUserAgent("terraform-provider-sandbox"))
+	turn, _ := r.mirroring.LoadOrStore(digest, new(sync.Mutex))
+	turn.(sync.Locker).Lock()         // nothing else is stored
+	defer turn.(sync.Locker).Unlock() // nothing else is stored
+	// A registry denies having a blob for a moment while someone else uploads it too.
+	for attempt := range 4 {
+		time.Sleep(time.Duration(attempt) * time.Second)
+		// Under a tag, since many registries delete what has none.
+		err = remote.Write(to.Tag("sandbox-"+digest.Hex), whole, remote.WithContext(ctx), remote.WithAuthFromKeychain(r.keychain),
+			remote.WithJobs(parallelTransfers), remote.WithUserAgent("terraform-provider-sandbox"))
+		if refusal, ok := errors.AsType[*registrytransport.Error](err); !ok || refusal.StatusCode != http.StatusBadRequest {
+			break
+		}
+	}
 	if err != nil {
 		return "", fmt.Errorf("copying the image to %s: %w", repository, registrySource{repository: to}.explain(err))
 	}

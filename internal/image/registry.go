@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -24,6 +25,8 @@ type Login struct{ Username, Password string }
 type Registries struct {
 	puller   *remote.Puller
 	keychain authn.Keychain
+	// mirroring keeps many sandboxes from pushing one image at once. It maps a digest to a *sync.Mutex.
+	mirroring sync.Map
 }
 
 type logins map[string]Login

@@ -208,7 +208,7 @@ func (p *packer) write(header *tar.Header) error {
 	return p.archive.WriteHeader(header)
 }
 
-var errChanged = errors.New("it changed while it was read")
+var errChanged = errors.New("it changed while it was read, or, under an old gVisor, was written through another hard link")
 
 func (p *packer) content(path string, listed *unix.Stat_t) error {
 	// O_NONBLOCK: a live sandbox could have put a FIFO there since the Lstat.
@@ -221,15 +221,16 @@ func (p *packer) content(path string, listed *unix.Stat_t) error {
 	if err := unix.Fstat(fd, &opened); err != nil {
 		return err
 	}
-	if opened.Ino != listed.Ino || opened.Mode != listed.Mode {
+	if opened.Mode != listed.Mode || opened.Size != listed.Size { // not the inode, which gVisor makes up
 		return errChanged
 	}
 	for left := listed.Size; left > 0; {
-		n, err := unix.Read(fd, p.buffer[:min(left, int64(len(p.buffer)))])
+		// One byte more, to notice a size that is out of date.
+		n, err := unix.Read(fd, p.buffer[:min(left+1, int64(len(p.buffer)))])
 		if err != nil {
 			return err
 		}
-		if n == 0 {
+		if n == 0 || int64(n) > left {
 			return errChanged
 		}
 		if _, err := p.archive.Write(p.buffer[:n]); err != nil {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
@@ -28,6 +27,7 @@ func takeBaseline(workingDir string) (*layer.Baseline, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Under gVisor a write through a mapping may leave a file's times alone.
 	table := newMountTable(listed, underGVisor())
 	watch := layer.Watch{Root: "/", Treatment: table.treatment}
 	if dir, err := filepath.EvalSymlinks(workingDir); err == nil && os.Geteuid() != 0 && dir != "/" {
@@ -48,14 +48,6 @@ func writeChanges(baseline *layer.Baseline, query agent.ChangesQuery, out io.Wri
 		return err
 	}
 	return buffered.Flush()
-}
-
-// underGVisor matters because there a write through a mapping may leave a file's times alone.
-func underGVisor() bool {
-	var name unix.Utsname
-	_ = unix.Uname(&name) // it cannot fail
-	release := unix.ByteSliceToString(name.Release[:])
-	return release == "4.4.0" || strings.Contains(release, "gvisor")
 }
 
 // A mountTable watches every writable mount, an image's VOLUME included. A read-only one is left

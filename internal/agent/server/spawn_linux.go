@@ -78,18 +78,6 @@ func (s *spawner) spawn(argv []string, attr *syscall.ProcAttr) (child, error) {
 	return child{pid: pid, mark: s.lastMark, exited: exited}, nil
 }
 
-// wearMark tags the next child with a value of RLIMIT_LOCKS. Linux no longer
-// enforces that limit, but hands it down through fork, exec and setsid, so it finds
-// daemons that have left their parent and their session.
-func wearMark(mark uint64) (undo func()) {
-	var before unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_LOCKS, &before) != nil {
-		return func() {}
-	}
-	_ = unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: before.Max}) // ancestry still works without
-	return func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &before) }
-}
-
 // volunteerForOOM makes the next child the kernel's choice over the agent when memory runs out.
 func volunteerForOOM() (undo func()) {
 	const file = "/proc/self/oom_score_adj"

@@ -25,7 +25,7 @@ func openStdio(spec agent.ProcessSpec, data io.Reader, who account) (s *stdio, e
 	if spec.Terminal != nil {
 		err = s.openTerminal(*spec.Terminal)
 	} else {
-		err = s.openPipes(spec.Stdin, data)
+		err = s.openPipes(spec.Stdin, data, who)
 	}
 	if err != nil {
 		s.close()
@@ -39,10 +39,10 @@ func openStdio(spec agent.ProcessSpec, data io.Reader, who account) (s *stdio, e
 	return s, nil
 }
 
-func (s *stdio) openPipes(mode agent.StdinMode, data io.Reader) (err error) {
+func (s *stdio) openPipes(mode agent.StdinMode, data io.Reader, who account) (err error) {
 	switch mode {
 	case agent.StdinOpen:
-		s.child[0], s.stdin, err = os.Pipe()
+		s.child[0], s.stdin, err = pipeFor(who)
 	case agent.StdinData:
 		s.child[0], err = spool(data)
 	default:
@@ -51,11 +51,20 @@ func (s *stdio) openPipes(mode agent.StdinMode, data io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.stdout, s.child[1], err = os.Pipe(); err != nil {
+	if s.stdout, s.child[1], err = pipeFor(who); err != nil {
 		return err
 	}
-	s.stderr, s.child[2], err = os.Pipe()
+	s.stderr, s.child[2], err = pipeFor(who)
 	return err
+}
+
+// pipeFor creates the pipe as its user under gVisor, where its owner cannot be changed afterwards.
+func pipeFor(who account) (r, w *os.File, err error) {
+	if !underGVisor() || os.Geteuid() != 0 {
+		return os.Pipe()
+	}
+	withIDs(effectiveID, uintptr(who.uid), uintptr(who.gid), func() { r, w, err = os.Pipe() })
+	return r, w, err
 }
 
 // spool stores all the input before the process starts, so it never acts on a part of it.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -42,18 +41,6 @@ func tasks() []task {
 		found = append(found, task{pid: pid, parent: parent, session: session, state: columns[0][0]})
 	}
 	return found
-}
-
-var markPattern = regexp.MustCompile(`Max file locks +(\d+)`)
-
-func markOf(pid int) uint64 {
-	limits, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/limits") // gone means unmarked
-	match := markPattern.FindSubmatch(limits)
-	if match == nil {
-		return 0
-	}
-	mark, _ := strconv.ParseUint(string(match[1]), 10, 64)
-	return mark
 }
 
 // members lists the child's tree. Its PID counts only while it is alive: later it may be reused.

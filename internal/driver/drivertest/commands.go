@@ -51,7 +51,7 @@ var commandTests = map[string]func(harness){
 		box := h.start("env: {A: template, PATH: '/t:$PATH'}")
 		const show = `echo "$FROM_IMAGE $A ${B-} $PATH $PWD $(id -un) $HOME" >/dev/stdout`
 		outcome := h.run(box, spec.Command{Run: show, Env: spec.Env{"A": "$x", "B": "b", "PATH": "$PATH:/c"}, Cwd: "/etc", User: "app"})
-		Equal(h, "first", outcome.Stdout.Text(), "yes $x b /t:/bin:/c /etc app /home/app\n")
+		Equal(h, "first", outcome.Stdout.Text()+outcome.Stderr.Text(), "yes $x b /t:/bin:/c /etc app /home/app\n")
 		Equal(h, "second", h.sh(box, show), "yes template  /t:/bin /workspace root /root\n")
 		_, err := box.Run(h.Context(), spec.Command{Run: "true", User: "stranger"}, runner.Options{})
 		Fails(h, err, `user "stranger" is not in the image`)

@@ -25,18 +25,28 @@ var confinementTests = map[string]func(harness){
 	},
 	"root has no power over the host or the agent": func(h harness) {
 		box := h.start("")
-		Contains(h, h.sh(box, "cat /proc/self/status"), "NoNewPrivs: 1", "Seccomp: 2")
-		for _, script := range []string{
-			"mount -t tmpfs none /root", "unshare -U true", "ip link set lo down", "echo x >/proc/sys/kernel/hostname",
-			"cat /proc/1/environ", "ls /proc/1/fd/0/", "echo x >>/proc/1/exe",
-		} {
-			Equal(h, script, h.run(box, spec.Command{Run: script}).Success(), false)
+		refused := func(scripts ...string) {
+			for _, script := range scripts {
+				Equal(h, script, h.run(box, spec.Command{Run: script}).Success(), false)
+			}
 		}
+		refused("mount -t tmpfs none /root", "ip link set lo down", "echo x >/proc/sys/kernel/hostname", "echo x >>/proc/1/exe")
+		if h.GVisor {
+			return
+		}
+		Contains(h, h.sh(box, "cat /proc/self/status"), "NoNewPrivs: 1", "Seccomp: 2")
+		refused("unshare -U true", "cat /proc/1/environ", "ls /proc/1/fd/0/")
 		Equal(h, "after signals to the agent", h.sh(box, "for s in TERM INT QUIT KILL STOP ABRT; do kill -$s 1; done; sleep 0.2; echo alive"), "alive\n")
 	},
 	"the memory limit": func(h harness) {
 		box := h.startIfEnforced(driver.MemoryLimit, "memory: 64Mi")
 		if box == nil {
+			return
+		}
+		if h.GVisor {
+			Equal(h, "within the limit", h.sh(box, "probe allocate 16"), "allocated\n")
+			_, err := box.Run(h.Context(), spec.Command{Run: "probe allocate 128"}, runner.Options{})
+			Fails(h, err, "memory limit of 64Mi")
 			return
 		}
 		outcome := h.run(box, spec.Command{Run: "probe allocate 128"})

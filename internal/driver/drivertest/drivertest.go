@@ -30,7 +30,8 @@ type Traits struct {
 	SharedImages bool
 	// LateStorageLimit means that the limit is checked every so often, and on files that have a name.
 	LateStorageLimit bool
-	// GVisor means that the kernel is not Linux. It has its own seccomp, and one memory limit for all its processes.
+	// GVisor means that the kernel is not Linux. It does not shield the agent from the workload, and
+	// passing the memory limit ends all its processes.
 	GVisor bool
 }
 

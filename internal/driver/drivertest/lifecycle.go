@@ -62,13 +62,14 @@ var lifecycleTests = map[string]func(harness){
 	"a sidecar shares localhost and nothing else": func(h harness) {
 		box := h.startIfEnforced(driver.Sidecars, `
 command: [sh, -c, 'sleep 0.3; echo hello >index.html; exec httpd -f -p 8080']
-ready: wget -qO- localhost:8080
+ready: nc localhost 8080
 sidecars: {client: {image: "`+h.base+`", env: {ROLE: client}}}`)
 		if box == nil {
 			return
 		}
-		outcome, err := box.Run(h.Context(), spec.Command{Run: "echo $ROLE; wget -qO- localhost:8080; ls /workspace"}, runner.Options{Container: "client", OutputBytes: 100})
+		outcome, err := box.Run(h.Context(), spec.Command{Run: `echo $ROLE; printf 'GET / HTTP/1.0\r\n\r\n' | nc localhost 8080 | tail -n 1; test ! -e /workspace`}, runner.Options{Container: "client", OutputBytes: 100})
 		Must(h, err)
+		Must(h, outcome.Err("it"))
 		Equal(h, "output", outcome.Stdout.Text(), "client\nhello\n")
 		_, err = box.In("clint")
 		Fails(h, err, `did you mean "client"`)

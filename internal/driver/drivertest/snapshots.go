@@ -52,15 +52,22 @@ type Fidelity struct {
 
 // CheckFidelity bakes random changes, and checks that every restore equals what the steps left.
 func CheckFidelity(t *testing.T, factory Factory, seed int, compression image.Compression) Fidelity {
-	h := newHarness(t, factory)
+	return newHarness(t, factory).checkFidelity(seed, compression)
+}
+
+func (h harness) checkFidelity(seed int, compression image.Compression) Fidelity {
 	var scripts []string
+	leftOut := ""
+	if h.GVisor { // an old one shows each link its own size and mode, and cannot stat a pipe of the image
+		leftOut = "'hard link' fifo"
+	}
 	for step := range 4 {
-		scripts = append(scripts, fmt.Sprintf("probe mutate %d /tree; probe list /tree", 10*seed+step))
+		scripts = append(scripts, fmt.Sprintf("probe mutate %d /tree %s; probe list /tree", 10*seed+step, leftOut))
 	}
 	made := Fidelity{Bucket: h.bucket()}
 	_, err := h.bake(made.Bucket, compression, scripts[:2]...)
 	Must(h, err)
-	h.Driver = factory(t) // the rest is baked on cached steps that this driver has never seen
+	h.Driver = h.factory(h.T) // the rest is baked on cached steps that this driver has never seen
 	details, err := h.bake(made.Bucket, compression, scripts...)
 	Must(h, err)
 	Equal(h, "cached", details.Results[1].Cached && !details.Results[2].Cached, true)
@@ -70,7 +77,7 @@ func CheckFidelity(t *testing.T, factory Factory, seed int, compression image.Co
 		restored := h.launch(runner.Request{Template: details.Template, Image: h.upTo(made.Bucket, details, step)})
 		SameLines(h, fmt.Sprint("a restore after step ", step), h.sh(restored, "probe list /tree"), made.Listing)
 	}
-	h.Driver = factory(t)
+	h.Driver = h.factory(h.T)
 	SameLines(h, "a cold restore", h.sh(h.launch(runner.Request{Template: details.Template}), "probe list /tree"), made.Listing)
 	return made
 }
@@ -115,8 +122,19 @@ var snapshotTests = map[string]func(harness){
 			seeds = 1
 		}
 		for seed := 1; seed <= seeds; seed++ {
-			Equal(h, "has many files", strings.Count(CheckFidelity(h.T, h.factory, seed, image.Zstd).Listing, "\n") > 20, true)
+			Equal(h, "has many files", strings.Count(h.checkFidelity(seed, image.Zstd).Listing, "\n") > 20, true)
 		}
+	},
+	"a write through a hard link or a mapping is kept or refused": func(h harness) {
+		details, err := h.bake(h.bucket(), image.Zstd, "echo 1 >a; ln a b; echo 1 >mapped", "probe map mapped; echo 1 >c; ln c d")
+		Must(h, err)
+		Equal(h, "tree", h.sh(h.launch(runner.Request{Template: details.Template}), "cat mapped; stat -c %i a b c d | uniq | wc -l"), "X\n2\n")
+		if details, err = h.bake(h.bucket(), image.Zstd, "echo 1 >a; ln a b; cat b; echo 2 >>a"); h.GVisor && err != nil {
+			Fails(h, err, "another hard link")
+			return
+		}
+		Must(h, err)
+		Equal(h, "the other link", h.sh(h.launch(runner.Request{Template: details.Template}), "cat b"), "1\n2\n")
 	},
 	"changes hold what was written and nothing else": func(h harness) {
 		box := h.start("read_only_root: true\ncommand: [sh, -c, 'while :; do date >>log; done']\nready: test -s log")

@@ -11,6 +11,8 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 )
 
+const killed = 128 + 9
+
 // failureOf completes the sentence "The pod ...", or is empty for one that has not ended.
 func failureOf(pod *corev1.Pod) string {
 	if disruption := conditionOf(pod, corev1.DisruptionTarget); disruption.Status == corev1.ConditionTrue && (pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed) {
@@ -51,6 +53,8 @@ func endingOf(pod *corev1.Pod, r record) *driver.Ending {
 		switch {
 		case exit != nil && exit.Reason == "OOMKilled" && t.Memory > 0:
 			return driver.EndedByMemory(t, container)
+		case exit != nil && exit.ExitCode == killed && pod.DeletionTimestamp == nil && pod.Status.Reason == "" && t.Memory > 0:
+			reason += fmt.Sprintf("; under gVisor that follows passing the memory limit of %s", t.Memory)
 		case strings.Contains(pod.Status.Message, "ephemeral") && t.EphemeralStorage > 0:
 			ending := driver.EndedByStorage(t, "")
 			ending.Reason += ". The cluster said: " + strings.TrimSpace(pod.Status.Message)

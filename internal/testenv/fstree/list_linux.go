@@ -2,6 +2,7 @@ package fstree
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -18,7 +19,7 @@ func List(root string) (string, error) {
 	firstLink := map[string]string{}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		var stat unix.Stat_t
-		if err != nil || unix.Lstat(path, &stat) != nil {
+		if err = errors.Join(err, unix.Lstat(path, &stat)); err != nil {
 			return fmt.Errorf("reading %q: %w", path, err)
 		}
 		name := strings.TrimPrefix(path, root)

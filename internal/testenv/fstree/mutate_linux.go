@@ -113,7 +113,7 @@ var changes = map[string]func(*mutator) error{
 func Kinds() []string { return slices.Sorted(maps.Keys(changes)) }
 
 // Mutate makes count changes below root, chosen by seed, and returns the kinds that took effect.
-func Mutate(root string, seed uint64, count int) (made []string, err error) {
+func Mutate(root string, seed uint64, count int, leftOut ...string) (made []string, err error) {
 	if err := os.MkdirAll(root, 0o755); err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func Mutate(root string, seed uint64, count int) (made []string, err error) {
 		if err := m.scan(root); err != nil {
 			return nil, err
 		}
-		if kind := pick(m, kinds); changes[kind](m) == nil {
+		if kind := pick(m, kinds); !slices.Contains(leftOut, kind) && changes[kind](m) == nil {
 			made = append(made, kind)
 		}
 	}

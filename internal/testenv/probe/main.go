@@ -19,14 +19,17 @@ import (
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 3 {
-		log.Fatal("usage: probe (list DIR | mutate SEED DIR | allocate MIB | spin MILLISECONDS | peak COMMAND...)")
+		log.Fatal("usage: probe (list DIR | mutate SEED DIR [KIND TO LEAVE OUT...] | map FILE | allocate MIB | spin MILLISECONDS | peak COMMAND...)")
 	}
 	number, _ := strconv.Atoi(os.Args[2])
 	switch os.Args[1] {
 	case "list":
 		fmt.Print(must(fstree.List(os.Args[2])))
 	case "mutate":
-		fmt.Fprintln(os.Stderr, strings.Join(must(fstree.Mutate(os.Args[3], uint64(number), 120)), "\n"))
+		fmt.Fprintln(os.Stderr, strings.Join(must(fstree.Mutate(os.Args[3], uint64(number), 120, os.Args[4:]...)), "\n"))
+	case "map":
+		file := must(os.OpenFile(os.Args[2], os.O_RDWR, 0))
+		must(syscall.Mmap(int(file.Fd()), 0, 1, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED))[0] = 'X'
 	case "allocate":
 		memory := make([]byte, number<<20)
 		for i := 0; i < len(memory); i += 4096 {
@@ -47,10 +50,16 @@ func main() {
 // the program, which is large on a slow machine.
 func spin(length time.Duration) int64 {
 	began, before := time.Now(), cpuTime()
-	for time.Since(began) < length {
-		continue
+	// gVisor counts the time that it was throttled as used, so look for the gaps too.
+	var running time.Duration
+	for last := began; last.Sub(began) < length; {
+		now := time.Now()
+		if gap := now.Sub(last); gap < 5*time.Millisecond {
+			running += gap
+		}
+		last = now
 	}
-	return 100 * (cpuTime() - before) / time.Since(began).Nanoseconds()
+	return 100 * min(cpuTime()-before, running.Nanoseconds()) / time.Since(began).Nanoseconds()
 }
 
 func cpuTime() int64 {

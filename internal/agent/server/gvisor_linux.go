@@ -1,0 +1,42 @@
+package server
+
+import (
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+var underGVisor = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // it cannot fail
+	release := unix.ByteSliceToString(name.Release[:])
+	return release == "4.4.0" || strings.Contains(release, "gvisor")
+})
+
+// An idKind is a position among the arguments of setresuid.
+type idKind int
+
+const (
+	realID idKind = iota
+	effectiveID
+)
+
+// withIDs runs work with one kind of this thread's IDs changed, for what gVisor does not let
+// root do on another's behalf. Only root may call it.
+func withIDs(kind idKind, uid, gid uintptr, work func()) {
+	set := func(call, id uintptr) {
+		const unchanged = ^uintptr(0)
+		ids := [...]uintptr{unchanged, unchanged}
+		ids[kind] = id
+		_, _, _ = unix.RawSyscall(call, ids[realID], ids[effectiveID], unchanged)
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	set(unix.SYS_SETRESGID, gid)
+	defer set(unix.SYS_SETRESGID, 0)
+	set(unix.SYS_SETRESUID, uid)
+	defer set(unix.SYS_SETRESUID, 0)
+	work()
+}
