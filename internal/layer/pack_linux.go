@@ -25,8 +25,7 @@ type packer struct {
 	root        string
 	opaqueXattr string
 	firstLink   map[fileIdentity]string
-	// bequeathing are the directories so far that have a default ACL.
-	bequeathing map[string]bool
+	inheritance inheritance
 	budget      budget
 	xattrs      xattrs
 	buffer      []byte
@@ -47,10 +46,7 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 }
 
 func newPacker(w io.Writer, root string) *packer {
-	return &packer{
-		archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, bequeathing: map[string]bool{},
-		buffer: make([]byte, copyBufferBytes),
-	}
+	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, inheritance: inheritance{}, buffer: make([]byte, copyBufferBytes)}
 }
 
 // A fileIdentity has more than the inode, which an overlay can show for two files.
@@ -118,7 +114,6 @@ func (p *packer) entry(dir, name string) (isDir bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	p.disinherit(dir, header)
 	if p.adjust != nil {
 		p.adjust(header)
 	}
@@ -187,39 +182,19 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 			return false, err
 		case name == p.opaqueXattr:
 			opaque = value == "y"
-		case header.PAXRecords == nil:
-			header.PAXRecords = map[string]string{xattrRecord + name: value}
 		default:
-			header.PAXRecords[xattrRecord+name] = value
+			addXattr(header, name, value)
 		}
 	}
+	p.inheritance.undo(header)
 	return opaque, nil
 }
 
-// emptyACL is a version number and no entries. Setting it removes a file's ACL.
-const emptyACL = "\x02\x00\x00\x00"
-
-// disinherit spells out that an entry has no ACL. Docker and containerd give a directory its
-// default ACL before they fill it, which would otherwise open the entry to that ACL's users.
-func (p *packer) disinherit(dir string, header *tar.Header) {
-	var kinds []string
-	switch header.Typeflag {
-	case tar.TypeDir:
-		if header.PAXRecords[xattrRecord+defaultACL] != "" {
-			p.bequeathing[header.Name] = true
-		}
-		kinds = []string{accessACL, defaultACL}
-	case tar.TypeReg, tar.TypeFifo, tar.TypeChar, tar.TypeBlock:
-		kinds = []string{accessACL}
+func addXattr(header *tar.Header, name, value string) {
+	if header.PAXRecords == nil {
+		header.PAXRecords = map[string]string{}
 	}
-	for _, kind := range kinds {
-		if p.bequeathing[dir] && header.PAXRecords[xattrRecord+kind] == "" {
-			if header.PAXRecords == nil {
-				header.PAXRecords = map[string]string{}
-			}
-			header.PAXRecords[xattrRecord+kind] = emptyACL
-		}
-	}
+	header.PAXRecords[xattrRecord+name] = value
 }
 
 func (p *packer) marker(name string) error {
@@ -233,7 +208,7 @@ func (p *packer) write(header *tar.Header) error {
 	return p.archive.WriteHeader(header)
 }
 
-var errChanged = errors.New("it changed while it was read")
+var errChanged = errors.New("it changed while it was read, or, under an old gVisor, was written through another hard link")
 
 func (p *packer) content(path string, listed *unix.Stat_t) error {
 	// O_NONBLOCK: a live sandbox could have put a FIFO there since the Lstat.
@@ -246,15 +221,16 @@ func (p *packer) content(path string, listed *unix.Stat_t) error {
 	if err := unix.Fstat(fd, &opened); err != nil {
 		return err
 	}
-	if opened.Ino != listed.Ino || opened.Mode != listed.Mode {
+	if opened.Mode != listed.Mode || opened.Size != listed.Size { // not the inode, which gVisor makes up
 		return errChanged
 	}
 	for left := listed.Size; left > 0; {
-		n, err := unix.Read(fd, p.buffer[:min(left, int64(len(p.buffer)))])
+		// One byte more, to notice a size that is out of date.
+		n, err := unix.Read(fd, p.buffer[:min(left+1, int64(len(p.buffer)))])
 		if err != nil {
 			return err
 		}
-		if n == 0 {
+		if n == 0 || int64(n) > left {
 			return errChanged
 		}
 		if _, err := p.archive.Write(p.buffer[:n]); err != nil {

@@ -52,15 +52,22 @@ type Fidelity struct {
 
 // CheckFidelity bakes random changes, and checks that every restore equals what the steps left.
 func CheckFidelity(t *testing.T, factory Factory, seed int, compression image.Compression) Fidelity {
-	h := newHarness(t, factory)
+	return newHarness(t, factory).checkFidelity(seed, compression)
+}
+
+func (h harness) checkFidelity(seed int, compression image.Compression) Fidelity {
 	var scripts []string
+	leftOut := ""
+	if h.GVisor { // an old one shows each link its own size and mode, and cannot stat a pipe of the image
+		leftOut = "'hard link' fifo"
+	}
 	for step := range 4 {
-		scripts = append(scripts, fmt.Sprintf("probe mutate %d /tree; probe list /tree", 10*seed+step))
+		scripts = append(scripts, fmt.Sprintf("probe mutate %d /tree %s; probe list /tree", 10*seed+step, leftOut))
 	}
 	made := Fidelity{Bucket: h.bucket()}
 	_, err := h.bake(made.Bucket, compression, scripts[:2]...)
 	Must(h, err)
-	h.Driver = factory(t) // the rest is baked on cached steps that this driver has never seen
+	h.Driver = h.factory(h.T) // the rest is baked on cached steps that this driver has never seen
 	details, err := h.bake(made.Bucket, compression, scripts...)
 	Must(h, err)
 	Equal(h, "cached", details.Results[1].Cached && !details.Results[2].Cached, true)
@@ -70,7 +77,7 @@ func CheckFidelity(t *testing.T, factory Factory, seed int, compression image.Co
 		restored := h.launch(runner.Request{Template: details.Template, Image: h.upTo(made.Bucket, details, step)})
 		SameLines(h, fmt.Sprint("a restore after step ", step), h.sh(restored, "probe list /tree"), made.Listing)
 	}
-	h.Driver = factory(t)
+	h.Driver = h.factory(h.T)
 	SameLines(h, "a cold restore", h.sh(h.launch(runner.Request{Template: details.Template}), "probe list /tree"), made.Listing)
 	return made
 }
@@ -81,19 +88,16 @@ func (h harness) upTo(from *bucket.Bucket, details bucket.Details, step int) *im
 	return base.WithSteps(from, details.Progress.Steps[:step+1])
 }
 
-// SameLines reports the lines that only one of two listings has.
+// SameLines reports the first lines that only one of two listings has.
 func SameLines(t testing.TB, what, got, want string) {
 	t.Helper()
-	gotLines, wantLines := strings.Split(got, "\n"), strings.Split(want, "\n")
-	for _, line := range gotLines {
-		if !slices.Contains(wantLines, line) {
-			t.Errorf("%s has %s", what, line)
-		}
+	only := func(in, notIn string) string {
+		others := strings.Split(notIn, "\n")
+		lines := slices.DeleteFunc(strings.Split(in, "\n"), func(line string) bool { return slices.Contains(others, line) })
+		return strings.Join(lines[:min(len(lines), 5)], "\n")
 	}
-	for _, line := range wantLines {
-		if !slices.Contains(gotLines, line) {
-			t.Errorf("%s lacks %s", what, line)
-		}
+	if extra, missing := only(got, want), only(want, got); extra+missing != "" {
+		t.Errorf("%s has:\n%s\nand lacks:\n%s", what, extra, missing)
 	}
 }
 
@@ -113,9 +117,24 @@ func (h harness) changes(box *runner.Box) (names []string) {
 
 var snapshotTests = map[string]func(harness){
 	"a restore equals what the steps left": func(h harness) {
-		for seed := 1; seed <= 3; seed++ {
-			Equal(h, "has many files", strings.Count(CheckFidelity(h.T, h.factory, seed, image.Zstd).Listing, "\n") > 20, true)
+		seeds := 3
+		if h.SharedImages { // each takes a dozen sandboxes, which start slowly there
+			seeds = 1
 		}
+		for seed := 1; seed <= seeds; seed++ {
+			Equal(h, "has many files", strings.Count(h.checkFidelity(seed, image.Zstd).Listing, "\n") > 20, true)
+		}
+	},
+	"a write through a hard link or a mapping is kept or refused": func(h harness) {
+		details, err := h.bake(h.bucket(), image.Zstd, "echo 1 >a; ln a b; echo 1 >mapped", "probe map mapped; echo 1 >c; ln c d")
+		Must(h, err)
+		Equal(h, "tree", h.sh(h.launch(runner.Request{Template: details.Template}), "cat mapped; stat -c %i a b c d | uniq | wc -l"), "X\n2\n")
+		if details, err = h.bake(h.bucket(), image.Zstd, "echo 1 >a; ln a b; cat b; echo 2 >>a"); h.GVisor && err != nil {
+			Fails(h, err, "another hard link")
+			return
+		}
+		Must(h, err)
+		Equal(h, "the other link", h.sh(h.launch(runner.Request{Template: details.Template}), "cat b"), "1\n2\n")
 	},
 	"changes hold what was written and nothing else": func(h harness) {
 		box := h.start("read_only_root: true\ncommand: [sh, -c, 'while :; do date >>log; done']\nready: test -s log")
@@ -150,6 +169,9 @@ var snapshotTests = map[string]func(harness){
 		Fails(h, err, `"/bin/.wh.sh"`, "rename or remove it")
 	},
 	"a layer builds on the links and directories below it": func(h harness) {
+		if h.SharedImages {
+			return // that is up to the runtime
+		}
 		lower := Append(h, BusyboxImage(h), Dir("usr/lib/", 0o711), Link(tar.TypeSymlink, "lib", "usr/lib"), File("first", "shared"), File("etc/hosts", ""))
 		h.base = Layout(h, h.TempDir(), Append(h, lower, File("lib/through", "x"), File("root/implied", "x"), Link(tar.TypeLink, "second", "first")))
 		if h.LayersApart {
@@ -161,6 +183,9 @@ var snapshotTests = map[string]func(harness){
 			"/lib lrwxrwxrwx\n/usr/lib drwx--x--x\n/usr/lib/through -rwxr-xr-x\n/root drwx------\nshared2\n")
 	},
 	"a hostile image writes nothing outside its root": func(h harness) {
+		if h.SharedImages {
+			return // that is up to the runtime
+		}
 		outside := h.TempDir()
 		WriteFile(h, filepath.Join(outside, "victim"), "safe")
 		climb := strings.Repeat("../", 30) + outside[1:]
