@@ -57,6 +57,8 @@ type Boot struct {
 	ReserveThreads bool `json:"reserve_threads,omitempty"`
 	// TrackChanges makes a resident agent list the files first, which Changes needs.
 	TrackChanges bool `json:"track_changes,omitempty"`
+	// StorageBytes, when set, makes a resident agent halt once the container has written more.
+	StorageBytes int64 `json:"storage_bytes,omitempty"`
 }
 
 // StdinMode says what a process reads.

@@ -36,6 +36,7 @@ const (
 var (
 	MethodTerms   = wire.Method[Terms, Condition]("terms")
 	MethodHalt    = wire.Method[wire.None, wire.None]("halt")
+	MethodMeasure = wire.Method[wire.None, Condition]("measure")
 	MethodChanges = wire.Method[ChangesQuery, wire.None]("changes")
 	MethodWhoIs   = wire.Method[string, Identity]("who-is")
 	MethodReach   = wire.Method[Reach, Reached]("reach")
@@ -119,6 +120,8 @@ type Halt string
 const (
 	Stopped Halt = "stopped"
 	Expired Halt = "expired"
+	// OutOfSpace follows from Boot.StorageBytes.
+	OutOfSpace Halt = "out of space"
 )
 
 // Condition is the state of a container as its agent sees it.
@@ -161,6 +164,11 @@ func (c Client) SetTerms(ctx context.Context, terms Terms) (Condition, error) {
 
 // Condition changes nothing.
 func (c Client) Condition(ctx context.Context) (Condition, error) { return c.SetTerms(ctx, Terms{}) }
+
+// Measure enforces Boot.StorageBytes now, rather than at the agent's next look.
+func (c Client) Measure(ctx context.Context) (Condition, error) {
+	return repeatable(ctx, c, MethodMeasure, wire.None{})
+}
 
 // Halt ends every process for good. Files can still be read.
 func (c Client) Halt(ctx context.Context) error {

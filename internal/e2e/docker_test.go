@@ -93,7 +93,7 @@ resource "sandbox_instance" "online" {
   provider = sandbox.gvisor
   template = yamlencode({ image = var.base, ephemeral_storage = "1Gi", network_policy = { allow_internet_egress = true } })
 }`)
-	s.planFails("cannot enforce network_policy", `the runtime "runsc"`, "cannot enforce ephemeral_storage")
+	s.planFails("cannot enforce ephemeral_storage and network_policy", `the runtime "runsc"`)
 }
 
 const onANetwork = `

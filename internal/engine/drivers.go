@@ -20,7 +20,7 @@ type driverKind struct {
 
 var driverKinds = []driverKind{
 	{local.Name, (*Engine).openLocal, nil},
-	{docker.Name, (*Engine).openDocker, docker.Lacks},
+	{docker.Name, (*Engine).openDocker, nil},
 	{kubernetes.Name, (*Engine).openKubernetes, kubernetes.Lacks},
 }
 

@@ -26,6 +26,7 @@ type resident struct {
 	*server
 	cgroups   cgroup.Group
 	baseline  atomic.Pointer[layer.Baseline]
+	storage   atomic.Pointer[storageLimit]
 	tunnel    func() (net.Listener, error)
 	tunnelled chan *net.TCPConn
 	// exit ends the program, and with it the container.
@@ -63,6 +64,7 @@ func Reside(argument string, extras ...func(*wire.Server)) error {
 		s.halt(agent.Stopped)
 		return none, nil
 	})
+	agent.MethodMeasure.Handle(calls, r.measure)
 	agent.MethodChanges.HandleStream(calls, r.changes)
 	agent.MethodWhoIs.Handle(calls, whoIs)
 	agent.MethodReach.Handle(calls, r.reach)
@@ -95,6 +97,7 @@ func (r *resident) boot(ctx context.Context, boot agent.Boot) (none wire.None, e
 			}
 			r.baseline.CompareAndSwap(nil, baseline)
 		}
+		r.limitStorage(boot.StorageBytes)
 	}
 	return r.server.boot(ctx, boot)
 }

@@ -178,6 +178,7 @@ func (s *sandbox) boot(ctx context.Context, config driver.Config, r record) erro
 	for _, c := range config.Containers {
 		boot := c.Boot
 		boot.ReserveThreads, boot.TrackChanges = c.Limits.MaxProcesses > 0, resident.TracksChanges(config.Metadata.Purpose)
+		boot.StorageBytes = int64(c.Limits.EphemeralStorage)
 		if err := s.agent(c.Name).Boot(ctx, boot); err != nil {
 			return s.explain(ctx, c.Name, err)
 		}

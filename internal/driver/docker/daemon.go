@@ -23,11 +23,6 @@ import (
 // answerTimeout keeps a plan from hanging on a daemon that takes connections and says nothing.
 const answerTimeout = time.Minute
 
-// Lacks is what the driver cannot do on any daemon.
-var Lacks = map[driver.Feature]driver.Lack{
-	driver.StorageLimit: {Why: "Docker has no quota that covers both a container's files and its volumes; leave it out, or use the local or kubernetes driver"},
-}
-
 // A daemon is what Docker says of itself.
 type daemon struct {
 	system.Info
@@ -115,15 +110,17 @@ func (d *dockerDriver) checkUsable(m *daemon) error {
 }
 
 func (m *daemon) lacks(runtime string) map[driver.Feature]driver.Lack {
-	lacks := maps.Clone(Lacks)
+	lacks := map[driver.Feature]driver.Lack{}
 	for feature, enforced := range map[driver.Feature]bool{driver.CPULimit: m.CPUCfsQuota && m.CPUCfsPeriod, driver.MemoryLimit: m.MemoryLimit, driver.ProcessLimit: m.PidsLimit} {
 		if !enforced || m.CgroupDriver == "none" {
 			lacks[feature] = driver.Lack{Why: "the daemon has no cgroup controller for that, as `docker info` warns; rootless Docker needs cgroup v2, with cpu, memory and pids delegated by systemd"}
 		}
 	}
 	if !m.sharesKernel(runtime) {
-		ownKernel := driver.Lack{Why: fmt.Sprintf("the runtime %q gives each container a network and processes of its own, out of Docker's sight; set docker = { runtime = \"runc\" }, or do without", runtime)}
-		lacks[driver.NetworkPolicy], lacks[driver.Sidecars], lacks[driver.ProcessLimit] = ownKernel, ownKernel, ownKernel
+		ownKernel := driver.Lack{Why: fmt.Sprintf("the runtime %q gives each container a network, processes and files of its own, out of Docker's sight; set docker = { runtime = \"runc\" }, or do without", runtime)}
+		for _, feature := range []driver.Feature{driver.NetworkPolicy, driver.Sidecars, driver.ProcessLimit, driver.StorageLimit} {
+			lacks[feature] = ownKernel
+		}
 	}
 	return lacks
 }

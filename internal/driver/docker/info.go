@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,10 @@ import (
 	"github.com/moby/moby/api/types/events"
 	"github.com/moby/moby/client"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 // A container that ends between the listing and a call makes the call fail, and the next listing says why.
@@ -54,13 +55,23 @@ func (s *sandbox) info(ctx context.Context) (info driver.Info, err error) {
 			return info, nil
 		}
 	}
-	condition, err := s.agent(spec.MainContainer).Condition(ctx)
-	if err != nil {
-		return info, err
+	for _, role := range s.Workloads {
+		condition, err := s.agent(role).Condition(ctx)
+		if err != nil {
+			return info, err
+		}
+		info.Ended = cmp.Or(info.Ended, s.halted(condition.Halt, role))
 	}
-	info.Ended = resident.Ending(condition.Halt, r.Metadata.Template)
 	info.Denials, _, err = s.denials(ctx, 0)
 	return info, err
+}
+
+// halted is nil for an agent that has not.
+func (s *sandbox) halted(halt agent.Halt, role string) *driver.Ending {
+	if halt == agent.OutOfSpace {
+		return driver.EndedByStorage(s.metadata.Template, role)
+	}
+	return resident.Ending(halt, s.metadata.Template)
 }
 
 // ending explains a container that no longer runs.

@@ -82,7 +82,7 @@ func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
 	Equal(t, "left", daemon.Leftovers(t), "")
 }
 
-func TestASandboxThatLosesAContainerSaysWhy(t *testing.T) {
+func TestASandboxThatEndsSaysWhy(t *testing.T) {
 	t.Parallel()
 	Program(t, "runsc")
 	daemon := dockerd.Start(t, dockerd.Options{})
@@ -96,6 +96,12 @@ func TestASandboxThatLosesAContainerSaysWhy(t *testing.T) {
 	Fails(t, info.Ended, "lost its network")
 	_, err := m.capture(box.ID())
 	Must(t, err)
+	Must(t, box.Delete(t.Context()))
+
+	box = m.start("user: app\nephemeral_storage: 2Mi", nil) // less than the image, which does not count
+	Equal(t, "within the limit", m.sh(box, "echo fits | tee file"), "fits\n")
+	_, err = box.Run(t.Context(), spec.Command{Run: "exec 3>hidden; rm hidden; head -c 3000000 /dev/zero >&3; sleep 30"}, runner.Options{})
+	Fails(t, err, "ephemeral_storage limit of 2Mi")
 	Must(t, box.Delete(t.Context()))
 
 	// Under gVisor the kernel's choice is the whole container.

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -131,4 +132,18 @@ func (w workload) Changes(ctx context.Context, out io.Writer) error {
 		return w.Container.Changes(ctx, out)
 	}
 	return w.sandbox.salvage(ctx, found, w.role, out)
+}
+
+// Observe also measures the storage at the end, so that a short command cannot slip past the limit.
+func (w workload) Observe(ctx context.Context) (func(context.Context) (driver.Incidents, error), error) {
+	report, err := w.Container.Observe(ctx)
+	return func(ctx context.Context) (driver.Incidents, error) {
+		condition, err := w.Measure(ctx)
+		if err != nil {
+			return driver.Incidents{}, err
+		}
+		incidents, err := report(ctx)
+		incidents.Ended = cmp.Or(w.sandbox.halted(condition.Halt, w.role), incidents.Ended)
+		return incidents, err
+	}, err
 }

@@ -1,0 +1,69 @@
+package server
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/usage"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+// A storageLimit counts the files whose change time, which no workload can set, is after the boot.
+type storageLimit struct {
+	bytes int64
+	since time.Time
+}
+
+func (r *resident) limitStorage(bytes int64) {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // the clock that stamps files; it cannot fail
+	if bytes > 0 && r.storage.CompareAndSwap(nil, &storageLimit{bytes, time.Unix(now.Unix())}) {
+		go r.watchStorage()
+	}
+}
+
+// watchStorage spends at most a tenth of the time on measuring.
+func (r *resident) watchStorage() {
+	for pause := time.Duration(0); ; {
+		time.Sleep(max(pause, 200*time.Millisecond))
+		began := time.Now()
+		if condition, _ := r.measure(context.Background(), wire.None{}); condition.Halt != "" { // it has no failures
+			return
+		}
+		pause = 9 * time.Since(began)
+	}
+}
+
+func (r *resident) measure(ctx context.Context, _ wire.None) (agent.Condition, error) {
+	if limit := r.storage.Load(); limit != nil {
+		tally := usage.Tally{Since: limit.since}
+		tally.AddTree("/", "proc", "sys", "dev")
+		for _, t := range tasks() {
+			addUnlinked(&tally, "/proc/"+strconv.Itoa(t.pid))
+		}
+		if tally.Bytes > limit.bytes {
+			r.halt(agent.OutOfSpace)
+		}
+	}
+	return r.setTerms(ctx, agent.Terms{})
+}
+
+// addUnlinked looks as the process's own user, since root here has no right to trace another's.
+func addUnlinked(tally *usage.Tally, process string) {
+	var owner unix.Stat_t
+	if unix.Stat(process, &owner) != nil {
+		return // it has exited
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	gid, _ := unix.SetfsgidRetGid(int(owner.Gid)) // these report no failure
+	uid, _ := unix.SetfsuidRetUid(int(owner.Uid))
+	tally.AddUnlinked(process)
+	_, _ = unix.Setfsuid(uid), unix.Setfsgid(gid)
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // a change of user resets it to the host's setting
+}

@@ -1,0 +1,2 @@
+// Package usage measures disk space, for where there are no quotas.
+package usage
