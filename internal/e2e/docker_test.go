@@ -97,9 +97,10 @@ resource "sandbox_instance" "online" {
 }
 
 const onANetwork = `
-resource "terraform_data" "network" { input = "services" }
+variable "host" {}
+resource "terraform_data" "later" { input = { host = var.host, network = "services" } }
 provider "sandbox" {
-  docker = { network = terraform_data.network.output }
+  docker = { host = terraform_data.later.output.host, network = terraform_data.later.output.network }
 }
 `
 
@@ -107,12 +108,14 @@ func TestDockerNetworkReachesNamedServices(t *testing.T) {
 	s := newStack(t, onANetwork)
 	network := s.inTestNet()
 	daemon := s.onDocker()
+	// The settings are unknown in the first plan, which would fail if it fell back on DOCKER_HOST.
+	s.env = append(s.env, "TF_VAR_host="+daemon.Host, "DOCKER_HOST=unix://"+s.path("missing.sock"))
 	s.write("first.tf", `resource "sandbox_command" "first" {
   image          = local.image
   network_policy = "allowed_domains: [db]"
   run            = "true"
 }`)
-	s.applyFails(`docker.network: the daemon has no network "services"`) // not known at plan time, and no default stood in
+	s.applyFails(`docker.network: the daemon has no network "services"`)
 	s.write("first.tf", "")
 
 	daemon.Docker(t, "network", "create", "services")
