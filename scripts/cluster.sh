@@ -173,6 +173,8 @@ up() {
     dir=${parent%/}/$name
     mkdir -p "$dir"
     echo "$dir" >>"$S/cgroups"
+    # The whole cluster would otherwise get as much CPU as one busy process.
+    [ "$c" != cpu ] || echo 8192 >"$dir/cpu.shares"
     if [ "$c" = cpuset ]; then
       cat "$parent/cpuset.cpus" >"$dir/cpuset.cpus"
       cat "$parent/cpuset.mems" >"$dir/cpuset.mems"

@@ -120,8 +120,9 @@ cluster() {
     GOBIN=$dir/bin go install sigs.k8s.io/kube-network-policies/cmd@v0.8.0
     mv "$dir/bin/cmd" "$dir/bin/kube-network-policies"
   fi
-  if [ ! -x "$dir/bin/agent-sandbox-controller" ]; then
-    warn "building the Agent Sandbox controller"
+  if [ ! -x "$dir/bin/agent-sandbox-controller" ] || ! have sandboxd; then
+    warn "building Agent Sandbox's controller and server"
+    GOBIN=$TOOLS/bin go install -ldflags '-s -w' sigs.k8s.io/agent-sandbox/packages/sandboxd/cmd/sandboxd@$agent_sandbox
     source=$(go mod download -json sigs.k8s.io/agent-sandbox@$agent_sandbox | "$dir/conda/bin/jq" -r .Dir)
     install -D -m644 -t "$dir/crds" "$source"/k8s/crds/*.yaml
     GOBIN=$dir/bin go install sigs.k8s.io/agent-sandbox/cmd/agent-sandbox-controller@$agent_sandbox

@@ -17,7 +17,11 @@ import (
 // inTestNet makes the stack run where nothing can get out. In its config, local.image has fetch.
 func (s *stack) inTestNet() *testnet.Net {
 	s.Helper()
-	network := testnet.Start(s)
+	return s.join(testnet.Start(s))
+}
+
+func (s *stack) join(network *testnet.Net) *testnet.Net {
+	s.Helper()
 	s.prefix = slices.Concat(network.Prefix, s.prefix)
 	s.write("image.tf", fmt.Sprintf("locals { image = %q }\n", testnet.Image(s)))
 	return network

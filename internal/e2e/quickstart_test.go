@@ -27,26 +27,32 @@ func demoTree(t *testing.T) string {
 	})
 }
 
+// demo runs scripts/demo.sh with the stack's CLI, checks its result, and returns what it printed.
+func (s *stack) demo() string {
+	s.Helper()
+	Program(s, "apt-get") // without it the demo pulls an image
+	tree := demoTree(s.T)
+	tf := s.command().Args[len(s.prefix)]
+	registry := map[string]string{"terraform": "registry.terraform.io", "tofu": "registry.opentofu.org"}[s.cli]
+	mirror := s.path(filepath.Join("plugins", registry, "sandbox-iac/sandbox/0.1.0", "linux_"+runtime.GOARCH))
+	Must(s, os.MkdirAll(mirror, 0o755))
+	Must(s, os.Symlink(filepath.Join(pluginDir(s), "terraform-provider-sandbox"), filepath.Join(mirror, "terraform-provider-sandbox_v0.1.0")))
+	Must(s, os.Remove(s.path("terraformrc"))) // the demo writes its own
+	s.env = append(s.env, "TF="+tf, "IMAGE=", "DEMO_DIR="+s.dir, "DEBIAN_BASE="+filepath.Join(tree, "debian"), "SANDBOX_ALLOW_UNENFORCED_LIMITS=")
+	return s.expect(0, s.program(filepath.Join(tree, "scripts", "demo.sh")),
+		`numpy = "1.24.2"`, "stdout: 3x + y = 9 and x + 2y = 8 give x = 2 and y = 3", "exit code: 0")
+}
+
 func TestQuickstart(t *testing.T) {
-	for cli, registry := range map[string]string{"terraform": "registry.terraform.io", "tofu": "registry.opentofu.org"} {
+	for _, cli := range []string{"terraform", "tofu"} {
 		t.Run(cli, func(t *testing.T) {
 			s := newStack(t, "")
-			Program(t, "apt-get") // without it the demo pulls an image
-			tree := demoTree(t)
 			s.cli = cli
-			tf := s.command().Path
 			ordinary := cli == "tofu"
 			if ordinary {
 				s.asOrdinaryUser()
 			}
-			mirror := s.path(filepath.Join("plugins", registry, "sandbox-iac/sandbox/0.1.0", "linux_"+runtime.GOARCH))
-			Must(t, os.MkdirAll(mirror, 0o755))
-			Must(t, os.Symlink(filepath.Join(pluginDir(t), "terraform-provider-sandbox"), filepath.Join(mirror, "terraform-provider-sandbox_v0.1.0")))
-			Must(t, os.Remove(s.path("terraformrc"))) // the demo writes its own
-			s.env = append(s.env, "TF="+tf, "IMAGE=", "DEMO_DIR="+s.dir, "DEBIAN_BASE="+filepath.Join(tree, "debian"), "SANDBOX_ALLOW_UNENFORCED_LIMITS=")
-
-			output := s.expect(0, s.program(filepath.Join(tree, "scripts", "demo.sh")),
-				`numpy = "1.24.2"`, "stdout: 3x + y = 9 and x + 2y = 8 give x = 2 and y = 3", "exit code: 0")
+			output := s.demo()
 			if os.Geteuid() == 0 {
 				Equal(t, "it says that limits are off", strings.Contains(output, "the demo sets allow_unenforced_limits"), ordinary)
 			}

@@ -36,7 +36,7 @@ type runningApply struct {
 	name, sandbox string
 }
 
-func startEndless(s *stack, name string, besides string) *runningApply {
+func startApply(s *stack, name string) *runningApply {
 	s.Helper()
 	s.edit("NAME", name)
 	r := &runningApply{stack: s, name: name, process: s.command("apply", "-auto-approve")}
@@ -49,6 +49,12 @@ func startEndless(s *stack, name string, besides string) *runningApply {
 		}
 	})
 	Eventually(s, "the step runs", func() bool { return r.beats() > 0 })
+	return r
+}
+
+func startEndless(s *stack, name string, besides string) *runningApply {
+	s.Helper()
+	r := startApply(s, name)
 	Eventually(s, "the first step's sandbox is gone", func() bool {
 		var own []string
 		for _, entry := range s.sandboxes() {

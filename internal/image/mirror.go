@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,7 +26,7 @@ func (r Reference) InRegistry() bool { return r.transport == fromRegistry && r.p
 
 // CheckRepository validates the name of a repository to push to.
 func CheckRepository(text string) error {
-	if _, err := name.NewRepository(text, name.StrictValidation); err != nil {
+	if _, err := name.NewRepository(text, name.StrictValidation); err != nil || strings.Contains(text, "://") {
 		return fmt.Errorf(`%q is not a repository; write a host and a path with no scheme or tag, such as "registry.example.com/acme/sandboxes"`, text)
 	}
 	return nil

@@ -49,11 +49,11 @@ func newPacker(w io.Writer, root string) *packer {
 	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, inheritance: inheritance{}, buffer: make([]byte, copyBufferBytes)}
 }
 
-// A fileIdentity has more than the inode, which an overlay can show for two files.
+// A fileIdentity has more than the inode, since under an old gVisor the links of one file can disagree.
 type fileIdentity struct {
-	device, inode     uint64
-	size              int64
-	modified, changed unix.Timespec
+	device, inode  uint64
+	size           int64
+	mode, uid, gid uint32
 }
 
 func sortedNames(dir string) ([]string, error) {
@@ -140,7 +140,7 @@ func (p *packer) header(name, path string, stat *unix.Stat_t) (*tar.Header, erro
 	}
 	kind := stat.Mode & unix.S_IFMT
 	if kind != unix.S_IFDIR && stat.Nlink > 1 {
-		identity := fileIdentity{stat.Dev, stat.Ino, stat.Size, stat.Mtim, stat.Ctim}
+		identity := fileIdentity{stat.Dev, stat.Ino, stat.Size, stat.Mode, stat.Uid, stat.Gid}
 		if first, seen := p.firstLink[identity]; seen {
 			header.Typeflag, header.Linkname = tar.TypeLink, first
 			return header, nil

@@ -115,9 +115,7 @@ func (r *resident) setTerms(_ context.Context, terms agent.Terms) (agent.Conditi
 	restart(&r.lease, terms.Lease, r.quit)
 	restart(&r.lifetime, terms.Lifetime, r.expire)
 	hits := r.cgroups.Hits()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return agent.Condition{Halt: r.halted, OOMKills: hits.OOMKills, RefusedForks: hits.RefusedForks}, nil
+	return agent.Condition{Halt: r.whyHalted(), OOMKills: hits.OOMKills, RefusedForks: hits.RefusedForks}, nil
 }
 
 func restart(timer **time.Timer, after *time.Duration, action func()) {

@@ -137,6 +137,12 @@ func (s *server) halt(why agent.Halt) {
 	})
 }
 
+func (s *server) whyHalted() agent.Halt {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.halted
+}
+
 func (s *server) countFreeze(change int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

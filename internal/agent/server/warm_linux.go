@@ -49,7 +49,7 @@ func (r *resident) warmUp(name string, plan agent.WarmUp) error {
 	state, _ := main.wait(context.Background()) // the context never ends
 	r.terms.Lock()
 	defer r.terms.Unlock()
-	if r.claimed || (state.ExitCode == 0 && name != agent.MainProcess) {
+	if r.claimed || r.whyHalted() != "" || (state.ExitCode == 0 && name != agent.MainProcess) {
 		return nil
 	}
 	lastWords, _ := main.stderr.read(context.Background(), agent.OutputQuery{Offset: -lastWordsBytes})

@@ -19,7 +19,8 @@ type attachment struct {
 	links map[string]*agent.Link
 	// leased are the agents whose lease is renewed with the anchor's.
 	leased []agent.Client
-	// stopLease is set for as long as the sandbox depends on this process.
+	// held says that the sandbox depends on this process, until it is detached or removed.
+	held      bool
 	stopLease func()
 	// gateway and closeTunnel are set for a policy with domains.
 	gateway     *egress.Gateway
@@ -42,6 +43,7 @@ func (d *kubeDriver) hold(name string, born time.Time) {
 	a := d.attachment(name)
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.held = true
 	a.stopLease = resident.KeepAlive(func(ctx context.Context) {
 		if d.renew(ctx, name, born) != nil {
 			return
@@ -66,10 +68,17 @@ func (a *attachment) leasedAgents() []agent.Client {
 func (a *attachment) isHeld() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.stopLease != nil
+	return a.held
 }
 
-func (a *attachment) release() {
+func (a *attachment) detach() {
+	a.endRenewals()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.held = false
+}
+
+func (a *attachment) endRenewals() {
 	a.mu.Lock()
 	stop := a.stopLease
 	a.stopLease = nil
@@ -79,10 +88,9 @@ func (a *attachment) release() {
 	}
 }
 
-// forget closes all that is open, and asks the agents to exit: a kubelet would wait two seconds for them.
-func (d *kubeDriver) forget(ctx context.Context, name string) {
-	a := d.attachment(name)
-	a.release()
+// dismiss closes all that is open, and asks the agents to exit: a kubelet would wait two seconds for them.
+func (a *attachment) dismiss(ctx context.Context) {
+	a.endRenewals()
 	a.mu.Lock()
 	links, closeTunnel := slices.Collect(maps.Values(a.links)), a.closeTunnel
 	a.mu.Unlock()
@@ -92,6 +100,9 @@ func (d *kubeDriver) forget(ctx context.Context, name string) {
 	for _, link := range links {
 		link.Dismiss(ctx)
 	}
+}
+
+func (d *kubeDriver) forget(name string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.attached, name)

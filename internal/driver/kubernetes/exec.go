@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"

@@ -42,7 +42,8 @@ func (d *kubeDriver) abandon(ctx context.Context, name string, cause error) erro
 func (d *kubeDriver) remove(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, removeTimeout, fmt.Errorf("its pod is still there after %s; check the pod's node", removeTimeout))
 	defer cancel()
-	d.forget(ctx, name)
+	d.attachment(name).dismiss(ctx)
+	defer d.forget(name)
 	if strings.HasPrefix(name, claimPrefix) {
 		return d.removeClaim(ctx, name)
 	}
@@ -90,7 +91,7 @@ func (d *kubeDriver) Close() error {
 	var removals sync.WaitGroup
 	for i, name := range names {
 		removals.Go(func() {
-			d.forget(ctx, name)
+			d.attachment(name).dismiss(ctx)
 			failures[i] = d.anchor(name).remove(ctx)
 		})
 	}

@@ -242,7 +242,7 @@ func (s *sandbox) Detach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.attached.release()
+	s.attached.detach()
 	if err := s.driver.anchor(s.name).setDeadline(ctx, r.deadline()); err != nil {
 		return s.notFound(err)
 	}

@@ -100,6 +100,13 @@ func (n Namespace) Create(manifest string) {
 	n.kubectl("---\n"+manifest, "create", "--validate=false", "-f", "-")
 }
 
+// Evict does what draining a node does.
+func (n Namespace) Evict(pod string) {
+	n.t.Helper()
+	n.kubectl(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "`+pod+`"}}`,
+		"create", "--raw", "/api/v1/namespaces/"+n.Name+"/pods/"+pod+"/eviction", "-f", "-")
+}
+
 // Objects lists what sandboxes have in the namespace, a line each.
 func (n Namespace) Objects() string {
 	n.t.Helper()

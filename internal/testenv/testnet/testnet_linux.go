@@ -65,10 +65,25 @@ const (
 // Start needs root.
 func Start(t testing.TB) *Net {
 	t.Helper()
+	return start(t, unix.CLONE_NEWNET)
+}
+
+// StartHere is for one test of a process that already runs in a namespace of the tests' own.
+func StartHere(t testing.TB) *Net {
+	t.Helper()
+	routes := Run(t, Program(t, "ip"), "route", "show", "default")
+	if routes != "" {
+		t.Fatalf("this network has a way out: %s", routes)
+	}
+	return start(t, 0)
+}
+
+func start(t testing.TB, unshared int) *Net {
+	t.Helper()
 	NeedRoot(t, "to make a network namespace")
 	n := &Net{t: t, Mux: http.NewServeMux(), seen: map[Event][]string{}}
 	Need(t, onSpareThread(func() (err error) {
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+		if err = unix.Unshare(unshared); err == nil {
 			n.namespace, err = os.Open("/proc/thread-self/ns/net")
 		}
 		return err
@@ -82,7 +97,7 @@ func Start(t testing.TB) *Net {
 		`unset HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy; mount --bind "$0" /etc/resolv.conf && exec "$@"`, resolvConf,
 	}
 	// Local routes, not addresses: a policy would take those for the host's own.
-	const setUp = `$0 link set lo up; $0 route add local $1 dev lo; $0 route add local $2 dev lo`
+	const setUp = `$0 link set lo up; $0 route replace local $1 dev lo; $0 route replace local $2 dev lo`
 	Run(t, n.Prefix[0], slices.Concat(n.Prefix[1:], []string{"sh", "-ec", setUp, Program(t, "ip"), range4, range6})...)
 
 	n.serveDNS(hostResolver, hosts)

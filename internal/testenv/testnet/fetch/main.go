@@ -29,6 +29,7 @@ func main() {
 
 func fetch(url string, instead []string) (line string, ok bool) {
 	client := http.Client{Transport: &http.Transport{
+		Proxy:           http.ProxyFromEnvironment,
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the body says which server it was
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, append(instead, address)[0])
