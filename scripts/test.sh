@@ -1,18 +1,30 @@
 #!/usr/bin/env bash
 # Runs every test, then lists the suites that this host could not run. With CI=true those fail.
+# Arguments go to `go test` in place of ./...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if type -P mmdebstrap >/dev/null; then
   scripts/debian-base.sh "$PWD/.tools/debian"
 fi
-SANDBOX_TEST_SKIPS=$(mktemp)
-export SANDBOX_TEST_SKIPS
-trap 'rm -f "$SANDBOX_TEST_SKIPS"' EXIT
+work=$(mktemp -d /tmp/sandbox-test.XXXXXX) # short, for the cluster's sockets
+chmod 755 "$work"
+export SANDBOX_TEST_SKIPS=$work/skips
+touch "$SANDBOX_TEST_SKIPS"
+trap '[ ! -d "$work/cluster" ] || scripts/cluster.sh down "$work/cluster"; rm -rf "$work"' EXIT
 
-status=0
 # Most tests wait on sandboxes, so more of them than cores run at once.
-go test -count=1 -parallel 4 -timeout 30m "${@:-./...}" || status=$?
+go_test=(go test -count=1 -timeout 40m)
+status=0
+if [ $# -gt 0 ] || [ -n "${SANDBOX_TEST_REGISTRY-}" ] || ! scripts/cluster.sh check 2>/dev/null; then
+  "${go_test[@]}" -parallel 4 "${@:-./...}" || status=$?
+else
+  "${go_test[@]}" -parallel 4 -skip '^TestCluster' ./... || status=$?
+  # The cluster's network has no way out, so whatever its tests build must be fetched first.
+  go mod download
+  scripts/cluster.sh up "$work/cluster"
+  scripts/cluster.sh exec "$work/cluster" "${go_test[@]}" -parallel 6 -run '^TestCluster' ./internal/e2e ./internal/driver/kubernetes || status=$?
+fi
 if [ -s "$SANDBOX_TEST_SKIPS" ]; then
   echo "Left out on this host:"
   sort -u "$SANDBOX_TEST_SKIPS" | sed 's/^/  /'

@@ -26,7 +26,7 @@ func (a *app) doctor() *cobra.Command {
 	command.Long = command.Short + ". It exits with 1 when no sandbox can run."
 	asJSON := jsonFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		capabilities, err := a.Capabilities(command.Context())
+		capabilities, err := a.Examine(command.Context())
 		found := diagnose(capabilities, err)
 		if *asJSON {
 			if printErr := printJSON(found); printErr != nil || err == nil {

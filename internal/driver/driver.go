@@ -51,6 +51,11 @@ type Driver interface {
 	ClearCache(ctx context.Context) error
 }
 
+// An Examiner is a Driver whose Capabilities leave something to be found out by trying.
+type Examiner interface {
+	Examine(ctx context.Context) error
+}
+
 // A Sandbox is a group of containers that share a localhost.
 type Sandbox interface {
 	ID() string

@@ -128,6 +128,7 @@ output "numbered" { value = sandbox_instance.numbered.id }`)
 	Equal(t, "the pod", s.Kubectl("get", "pod", podOf(s.output("app")), "-o",
 		`jsonpath={.metadata.labels.team} {.spec.tolerations[0].key} {.spec.imagePullSecrets[0].name} {..limits.memory}`), "a sandboxes login 256Mi 256Mi 256Mi 256Mi 256Mi 256Mi")
 	s.planEmpty()
+	s.expect(0, s.sandboxctl("doctor"), "ok network_policy", "MISSING max_processes")
 	s.expect(125, s.sandboxctl("run", "--image", Busybox(t), "--", "true"), `violates PodSecurity "restricted`, "user is not root")
 	s.destroy()
 	s.awaitEmpty()

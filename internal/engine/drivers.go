@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"io"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
@@ -41,6 +42,17 @@ func (e *Engine) openDriver() (driver.Driver, error) {
 		}
 	}
 	return nil, ErrPending // New has refused any other name
+}
+
+// Examine is Capabilities, after whatever slower checks the driver has.
+func (e *Engine) Examine(ctx context.Context) (driver.Capabilities, error) {
+	d, _ := e.driver() // Capabilities reports a failure
+	if examiner, ok := d.(driver.Examiner); ok {
+		if err := examiner.Examine(ctx); err != nil {
+			return driver.Capabilities{}, err
+		}
+	}
+	return e.Capabilities(ctx)
 }
 
 // Close lets the driver tidy up as the process ends. What it cannot remove ends by itself.

@@ -56,11 +56,7 @@ func (d *kubeDriver) putVersion(ctx context.Context, pool driver.Pool, config dr
 	if !errors.Is(err, errAbsent) {
 		return name, err
 	}
-	trial, _, err := d.launch(ctx, &b)
-	if err == nil {
-		err = d.abandon(ctx, trial.name, nil)
-	}
-	if err != nil {
+	if err := d.try(ctx, &b); err != nil {
 		return "", err
 	}
 

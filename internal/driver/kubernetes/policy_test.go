@@ -1,0 +1,59 @@
+package kubernetes
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// admits reads rules as Kubernetes defines them. No packet is sent.
+func admits(rules []networkingv1.NetworkPolicyEgressRule, protocol corev1.Protocol, to netip.AddrPort) bool {
+	has := func(cidr string) bool { return netip.MustParsePrefix(cidr).Contains(to.Addr()) }
+	return slices.ContainsFunc(rules, func(rule networkingv1.NetworkPolicyEgressRule) bool {
+		peer := len(rule.To) == 0 || slices.ContainsFunc(rule.To, func(peer networkingv1.NetworkPolicyPeer) bool {
+			return peer.IPBlock != nil && has(peer.IPBlock.CIDR) && !slices.ContainsFunc(peer.IPBlock.Except, has)
+		})
+		return peer && (len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, func(port networkingv1.NetworkPolicyPort) bool {
+			return *port.Protocol == protocol && (port.Port == nil || port.Port.IntValue() == int(to.Port()))
+		}))
+	})
+}
+
+func TestRulesAgreeWithTheGateway(t *testing.T) {
+	addresses := []netip.Addr{netip.MustParseAddr("11.22.33.1"), netip.MustParseAddr("2a11:22:33::6")}
+	for _, reserved := range slices.Concat(egress.UnreachableRanges(), egress.PrivateRanges()) {
+		addresses = append(addresses, reserved.Addr())
+	}
+	for _, document := range []string{
+		"none",
+		"allow_cluster_dns: true",
+		"allow_internet_egress: true",
+		"{allow_internet_egress: true, allow_ipv6_egress: true, allowed_ports: [443]}",
+		"allowed_egress_cidrs: [0.0.0.0/0]",
+		"{allowed_egress_cidrs: [10.0.0.0/8, 'fc00::/7'], allow_ipv6_egress: true, allowed_ports: [80]}",
+	} {
+		policy, err := spec.ParsePolicy(document)
+		Must(t, err)
+		rules := egressRules(filtered(&policy))
+		for _, address := range addresses {
+			for _, port := range []uint16{80, 443} {
+				to := netip.AddrPortFrom(address, port)
+				Equal(t, document+" to "+to.String(), admits(rules, corev1.ProtocolTCP, to), policy.Rules().Decide(egress.Target{Addr: address, Port: port}) == egress.Allowed)
+				Equal(t, document+" over UDP to "+to.String(), admits(rules, corev1.ProtocolUDP, to), false)
+			}
+		}
+	}
+}
+
+func TestDomainsLeaveThePodNothing(t *testing.T) {
+	policy, err := spec.ParsePolicy("{allowed_domains: [a.test], allow_internet_egress: true, nameservers: [11.22.33.53]}")
+	Must(t, err)
+	Equal(t, "rules", len(egressRules(filtered(&policy))), 0)
+}
