@@ -88,7 +88,8 @@ var (
 	// errAbsent is the API server's own word that one object does not exist.
 	errAbsent = errors.New("does not exist")
 	// errNoCRD means that it does not know the kind.
-	errNoCRD = errors.New("install Agent Sandbox 1.0 or later with its extensions")
+	errNoCRD  = errors.New("install Agent Sandbox 1.0 or later with its extensions")
+	errNoRole = errors.New("grant it the Role in the provider's examples/kubernetes/rbac.yaml")
 )
 
 func (e endpoint) request(verb, name string) *rest.Request {
@@ -143,7 +144,7 @@ func (e endpoint) explain(ctx context.Context, name string, err error) error {
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("the cluster at %s does not accept the credentials; renew them: %w", e.cluster.config.Host, err)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
-		return fmt.Errorf("%w; grant it the Role in the provider's examples/kubernetes/rbac.yaml", err)
+		return fmt.Errorf("%w; %w", err, errNoRole)
 	case strings.Contains(err.Error(), "violates PodSecurity"):
 		return fmt.Errorf("%w; only a template whose user is not root meets that level, and steps need root, so bake in a namespace at the baseline level", err)
 	}

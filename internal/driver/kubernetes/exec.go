@@ -45,10 +45,10 @@ func (c *cluster) openAgent(pod, container string) (io.ReadWriteCloser, error) {
 		switch said := complaint.String(); {
 		case said != "":
 			err = fmt.Errorf("exec: %s", said)
-		case statusOf(err) != 0:
-			err = c.pods.explain(ctx, pod, err)
 		case err == nil:
 			err = io.ErrUnexpectedEOF
+		case strings.Contains(err.Error(), " is forbidden: "): // client-go keeps only the text
+			err = fmt.Errorf("%w; %w", err, errNoRole)
 		}
 		_, _ = stdin.CloseWithError(err), stdout.CloseWithError(err)
 	}()

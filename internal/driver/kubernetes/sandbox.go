@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -188,7 +187,7 @@ func (s *sandbox) agent(container string) agent.Client {
 }
 
 func (s *sandbox) isOutOfReach(ctx context.Context, err error) bool {
-	if status := statusOf(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+	if errors.Is(err, errNoRole) {
 		return true
 	}
 	ending, _ := s.podEnding(ctx) // a cluster that does not answer may yet come back
