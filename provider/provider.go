@@ -38,7 +38,11 @@ func (p *sandboxProvider) Configure(ctx context.Context, req provider.ConfigureR
 	if !tfschema.Collect(&resp.Diagnostics, req.Config.Get(ctx, &model)) {
 		return
 	}
-	configured, err := engine.New(model.decode(ctx))
+	config, ok := model.decode(ctx, &resp.Diagnostics)
+	if !ok {
+		return
+	}
+	configured, err := engine.New(config)
 	if tfschema.OK(&resp.Diagnostics, "Invalid provider settings", err) {
 		p.configured.Store(configured)
 		resp.ResourceData, resp.DataSourceData, resp.EphemeralResourceData, resp.ActionData = configured, configured, configured, configured

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/provider"
 	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -55,7 +56,7 @@ func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, re
 	}
 }
 
-func (s settings) decode(ctx context.Context) engine.Config {
+func (s settings) decode(ctx context.Context, diags *diag.Diagnostics) (engine.Config, bool) {
 	var drivers, registries tfschema.Decoder
 	config := engine.Config{
 		Driver: drivers.String(s.Driver), Bucket: s.Bucket.ValueString(), DataDir: s.DataDir.ValueString(),
@@ -72,5 +73,5 @@ func (s settings) decode(ctx context.Context) engine.Config {
 		}
 	}
 	config.Pending = engine.Pending{Driver: drivers.Unknown, Bucket: s.Bucket.IsUnknown(), DataDir: s.DataDir.IsUnknown(), Registries: registries.Unknown}
-	return config
+	return config, drivers.Report(diags)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
 )
 
@@ -25,6 +27,9 @@ type kubernetesSettings struct {
 	NodeSelector    types.Map    `tfsdk:"node_selector"`
 	Tolerations     types.List   `tfsdk:"tolerations"`
 	PullSecrets     types.List   `tfsdk:"image_pull_secrets"`
+	DefaultLimits   types.Object `tfsdk:"default_limits"`
+	CPURequest      types.String `tfsdk:"cpu_request"`
+	ScheduleTimeout types.Int64  `tfsdk:"schedule_timeout_seconds"`
 	AllowUnenforced types.Bool   `tfsdk:"allow_unenforced_policies"`
 
 	ConfigPath        types.String `tfsdk:"config_path"`
@@ -51,6 +56,12 @@ type toleration struct {
 	Value    types.String `tfsdk:"value"`
 	Effect   types.String `tfsdk:"effect"`
 	Seconds  types.Int64  `tfsdk:"toleration_seconds"`
+}
+
+type defaultLimits struct {
+	CPU              types.String `tfsdk:"cpu"`
+	Memory           types.String `tfsdk:"memory"`
+	EphemeralStorage types.String `tfsdk:"ephemeral_storage"`
 }
 
 type credentialPlugin struct {
@@ -82,6 +93,13 @@ func kubernetesAttribute() schema.SingleNestedAttribute {
 			"effect":             optional.String("The taint's effect. Default: any."),
 			"toleration_seconds": optional.Int64("How long a `NoExecute` taint is tolerated."),
 		}),
+		"default_limits": optional.Object("Limits for each container that has none of its own, as a ResourceQuota requires.", tfschema.Attributes{
+			"cpu":               optional.String("Such as `500m`."),
+			"memory":            optional.String("Such as `1Gi`."),
+			"ephemeral_storage": optional.String("Such as `10Gi`."),
+		}),
+		"cpu_request":               optional.String("What a container with a CPU limit requests, up to that limit. Default `50m`."),
+		"schedule_timeout_seconds":  optional.Int64("How long a pod may find no node, unless an autoscaler has said that it is adding one. Default 15."),
 		"image_pull_secrets":        optional.Strings("The names of Secrets that kubelets pull images with."),
 		"allow_unenforced_policies": optional.Bool("Run, with a warning, without proof that the cluster enforces network policies. Also `SANDBOX_KUBERNETES_ALLOW_UNENFORCED_POLICIES`. Default `false`."),
 
@@ -119,6 +137,19 @@ func decodeKubernetes(ctx context.Context, d *tfschema.Decoder, value types.Obje
 	config.Placement = kubernetes.Placement{
 		RuntimeClass: d.String(s.RuntimeClass), HelperImage: d.String(s.HelperImage), PullSecrets: d.Strings("kubernetes.image_pull_secrets", s.PullSecrets),
 		Labels: d.StringMap(s.Labels), Annotations: d.StringMap(s.Annotations), NodeSelector: d.StringMap(s.NodeSelector),
+	}
+	var err error
+	if limits := tfschema.Object[defaultLimits](ctx, d, s.DefaultLimits); limits != nil {
+		written := spec.LimitsPatch{CPU: d.StringPointer(limits.CPU), Memory: d.StringPointer(limits.Memory), EphemeralStorage: d.StringPointer(limits.EphemeralStorage)}
+		config.Placement.DefaultLimits, err = written.Apply(spec.Limits{})
+		d.Problems.Check("kubernetes.default_limits", err)
+	}
+	if d.Known(s.CPURequest) {
+		config.Placement.CPURequest, err = spec.ParseCPU(s.CPURequest.ValueString())
+		d.Problems.Check("kubernetes.cpu_request", err)
+	}
+	if seconds := d.AtLeast("kubernetes.schedule_timeout_seconds", s.ScheduleTimeout, 1); seconds != nil {
+		config.ScheduleTimeout = time.Duration(*seconds) * time.Second
 	}
 	for _, t := range tfschema.Objects[toleration](ctx, d, "kubernetes.tolerations", s.Tolerations) {
 		config.Placement.Tolerations = append(config.Placement.Tolerations, corev1.Toleration{

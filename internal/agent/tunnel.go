@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -47,32 +48,67 @@ func (c Client) acceptAll(ctx context.Context, slots chan struct{}, serve func(c
 	}
 }
 
-// accept returns once the agent has sent the byte that announces a connection.
-func (c Client) accept(ctx context.Context) (net.Conn, error) {
-	fromAgent, feed := net.Pipe()
-	drain, toAgent := net.Pipe()
-	go func() {
-		_, _ = MethodAccept.Stream(ctx, c.Dial, wire.None{}, drain, feed) // the agent resets what was cut
-		_, _ = feed.Close(), drain.Close()
-	}()
-	conn := duplex{Conn: fromAgent, out: toAgent}
-	if _, err := io.ReadFull(conn, make([]byte, 1)); err != nil {
-		return nil, errors.Join(err, conn.Close())
+// SendChunks is what an agent sends of a tunnelled connection: one byte to announce it, then
+// each read after its size, and a size of zero at its end, since the other direction may go on.
+func SendChunks(out io.Writer, from io.Reader) error {
+	if _, err := out.Write([]byte{0}); err != nil {
+		return err
 	}
-	return conn, nil
+	for chunk := make([]byte, 32<<10); ; {
+		n, readErr := from.Read(chunk[sizeBytes:])
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return readErr
+		}
+		binary.BigEndian.PutUint16(chunk, uint16(n))
+		if _, err := out.Write(chunk[:sizeBytes+n]); err != nil || n == 0 {
+			return err
+		}
+	}
 }
 
-// A duplex is two pipes, so that one direction can end before the other.
+const sizeBytes = 2
+
+func receiveChunks(to io.Writer, from io.Reader) error {
+	for size := make([]byte, sizeBytes); ; {
+		if _, err := io.ReadFull(from, size); err != nil || binary.BigEndian.Uint16(size) == 0 {
+			return err
+		}
+		if _, err := io.CopyN(to, from, int64(binary.BigEndian.Uint16(size))); err != nil {
+			return err
+		}
+	}
+}
+
+// accept returns once the agent has announced a connection.
+func (c Client) accept(ctx context.Context) (net.Conn, error) {
+	chunks, sent := io.Pipe()
+	drain, toAgent := io.Pipe()
+	go func() {
+		_, err := MethodAccept.Stream(ctx, c.Dial, wire.None{}, drain, sent) // the agent resets what was cut
+		_, _ = sent.CloseWithError(err), drain.Close()
+	}()
+	if _, err := io.ReadFull(chunks, make([]byte, 1)); err != nil {
+		return nil, err
+	}
+	fromAgent, feed := net.Pipe()
+	go func() {
+		_ = receiveChunks(feed, chunks)
+		_ = feed.Close()
+		_, _ = io.Copy(io.Discard, chunks) // ending the call early would cut the other direction
+	}()
+	return duplex{Conn: fromAgent, out: toAgent}, nil
+}
+
+// A duplex is two pipes, so that one direction can end before the other. Only reads have a deadline.
 type duplex struct {
 	net.Conn
-	out net.Conn
+	out *io.PipeWriter
 }
 
-func (d duplex) Write(data []byte) (int, error)     { return d.out.Write(data) }
-func (d duplex) CloseWrite() error                  { return d.out.Close() }
-func (d duplex) Close() error                       { return errors.Join(d.out.Close(), d.Conn.Close()) }
-func (d duplex) SetWriteDeadline(t time.Time) error { return d.out.SetWriteDeadline(t) }
+func (d duplex) Write(data []byte) (int, error) { return d.out.Write(data) }
+func (d duplex) CloseWrite() error              { return d.out.Close() }
 
-func (d duplex) SetDeadline(t time.Time) error {
-	return errors.Join(d.SetReadDeadline(t), d.SetWriteDeadline(t))
+// Close with no CloseWrite before it reaches the workload as a reset.
+func (d duplex) Close() error {
+	return errors.Join(d.out.CloseWithError(net.ErrClosed), d.Conn.Close())
 }

@@ -89,8 +89,8 @@ func TestClusterSaysWhyAPodCannotStart(t *testing.T) {
 		want                      []string
 	}{
 		"pull":          {settings: `helper_image = "REGISTRY/missing:latest"`, want: []string{"ErrImagePull", "not found", "helper_image"}},
-		"node selector": {settings: `node_selector = { pool = "none" }`, want: []string{"cannot be scheduled", "didn't match Pod's node affinity/selector"}},
-		"too large":     {template: `memory = "9000Gi"`, want: []string{"cannot be scheduled", "Insufficient memory"}},
+		"node selector": {settings: `schedule_timeout_seconds = 1, node_selector = { pool = "none" }`, want: []string{"cannot be scheduled", "didn't match Pod's node affinity/selector"}},
+		"too large":     {settings: "schedule_timeout_seconds = 1", template: `memory = "9000Gi"`, want: []string{"cannot be scheduled", "Insufficient memory"}},
 		"runtime class": {settings: `runtime_class = "missing"`, want: []string{`RuntimeClass "missing" not found`}},
 		"namespace":     {settings: `namespace = "missing"`, want: []string{"cannot get resource", "rbac.yaml"}},
 		"quota":         {setUp: "create quota small --hard=pods=0", want: []string{"quota: small"}},

@@ -67,6 +67,7 @@ output "step" { value = sandbox_snapshot.fetched.results.get.stdout }`)
 	s.try(trial{`yamlencode({ allowed_domains = ["allowed.test"], allowed_ports = [80, 443] })`, `
 		fetch http://allowed.test => allowed.test at 11.22.33.1:80
 		fetch https://allowed.test => allowed.test at 11.22.33.1:443
+		echo -e "GET http://allowed.test/ HTTP/1.0\n" | nc 127.0.0.1 $(echo $http_proxy | cut -d: -f3) | tail -n 1; echo => allowed.test at 11.22.33.1:80
 		fetch http://allowed.test:8080 => 403
 		fetch http://other.test => 403
 		fetch https://other.test => cut

@@ -23,8 +23,11 @@ output "id" { value = sandbox_instance.mine.id }`)
 	id := s.output("id")
 	Contains(t, s.Kubectl("get", "sandboxes", "-l", "agents.x-k8s.io/claim-uid", "--show-labels"), "launch-type=warm")
 
+	const policyLabel = `jsonpath={.items[*].metadata.labels.agents\.x-k8s\.io/sandbox-template-ref-hash}`
+	policy := s.Kubectl("get", "pods", "-l", "agents.x-k8s.io/claim-uid", "-o", policyLabel)
 	s.edit("echo hello", "echo goodbye")
 	s.apply("sandbox_warm_pool.greeter will be updated in-place")
+	s.Kubectl("annotate", "sandboxclaims", "--all", "makes=the controller look again")
 	Equal(t, "the claimed sandbox stays", s.output("id")+s.inside(id, "cat greeting"), id+"hello\n")
 	var unclaimed []string
 	for pod := range strings.FieldsSeq(s.Kubectl("get", "sandboxes", "-l", "agents.x-k8s.io/warm-pool-sandbox", "-o", "jsonpath={.items[*].metadata.name}")) {
@@ -33,6 +36,7 @@ output "id" { value = sandbox_instance.mine.id }`)
 	Equal(t, "the unclaimed ones", fmt.Sprint(unclaimed), "[goodbye\n goodbye\n goodbye\n]")
 	Equal(t, "both versions have a policy", strings.Count(s.Objects(), "/greeter-")-strings.Count(s.Objects(), "pod/greeter-"), 2)
 	s.planEmpty()
+	Equal(t, "the claimed sandbox keeps its own", policy != "" && policy == s.Kubectl("get", "pods", "-l", "agents.x-k8s.io/claim-uid", "-o", policyLabel), true)
 
 	s.expect(0, s.command("state", "rm", "sandbox_warm_pool.greeter"))
 	s.applyFails("already exists", "terraform import")

@@ -97,6 +97,7 @@ func TestClusterRestrictedNamespace(t *testing.T) {
 provider "sandbox" {
   kubernetes = {
     labels             = { team = "a" }
+    default_limits     = { cpu = "2", memory = "128Mi" }
     node_selector      = { "kubernetes.io/os" = "linux" }
     tolerations        = [{ key = "sandboxes", operator = "Exists" }]
     image_pull_secrets = ["login"]
@@ -122,6 +123,7 @@ resource "sandbox_file" "note" {
 output "strict" { value = sandbox_command.strict.stdout }
 output "app" { value = sandbox_instance.app.id }
 output "numbered" { value = sandbox_instance.numbered.id }`)
+	s.Kubectl("create", "quota", "needs-limits", "--hard=limits.cpu=100,limits.memory=100Gi")
 	s.apply()
 	Equal(t, "the strict built-in", s.output("strict"), "nobody\nconfined\n")
 	Equal(t, "a user that the image lacks", s.inside(s.output("numbered"), "id -u; id -g; touch new; head -c 4 passwd"), "4242\n0\nroot")
@@ -156,6 +158,9 @@ resource "sandbox_command" "processes" {
   template = "{image: busybox, max_processes: 10}"
   run      = "true"
 }
+resource "sandbox_instance" "sidecar" {
+  template = "{image: busybox, sidecars: {db: {image: busybox, ephemeral_storage: 1Gi}}}"
+}
 resource "sandbox_command" "second_user" {
   template = "shell"
   user     = "root"
@@ -171,7 +176,7 @@ resource "sandbox_snapshot" "steps" {
   steps = [{ name = "one", run = "true" }]
 }`)
 	s.env = append(s.env, "SANDBOX_KUBERNETES_REGISTRY=")
-	s.planFails("cannot enforce allowed_domains in an instance", "cannot enforce max_processes", "a second user",
+	s.planFails("cannot enforce allowed_domains in an instance", "cannot enforce max_processes", "a second user", "for a pod as a whole",
 		"is not in a registry", "each step starts from an image", "kubernetes = { registry =")
 	s.configure(`
 provider "sandbox" { driver = "local" }

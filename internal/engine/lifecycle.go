@@ -131,6 +131,11 @@ func (e *Engine) DeleteInstanceInto(ctx context.Context, id string, target *driv
 				"fix that and try again, save them elsewhere with `sandboxctl --bucket BUCKET rm --snapshot NAME %[1]s`, "+
 				"or give them up with `sandboxctl rm --discard %[1]s`", id, err)
 		}
+		// Were the deletion cut short, the next try would find no files to save.
+		if box.Termination != nil {
+			box.Termination = nil
+			_ = box.SetMetadata(ctx, box.Metadata) // the deletion is what matters
+		}
 	}
 	return launcher.Driver.Delete(ctx, id)
 }

@@ -80,7 +80,7 @@ func (r *resident) listen(context.Context, wire.None) (netip.AddrPort, error) {
 	return netip.ParseAddrPort(listener.Addr().String())
 }
 
-// accept announces the tunnel's next connection with one byte, and then carries it.
+// accept carries the tunnel's next connection.
 func (r *resident) accept(ctx context.Context, none wire.None, in io.Reader, out io.Writer) (wire.None, error) {
 	if _, err := r.tunnel(); err != nil {
 		return none, err
@@ -92,18 +92,21 @@ func (r *resident) accept(ctx context.Context, none wire.None, in io.Reader, out
 		return none, ctx.Err()
 	}
 	defer conn.Close()
+	downloaded := make(chan struct{})
 	go func() {
+		defer close(downloaded)
 		if _, err := io.Copy(conn, in); err != nil {
 			_ = conn.SetLinger(0) // a reset, so that a cut download never looks complete
 			_ = conn.Close()
 		}
 		_ = conn.CloseWrite()
 	}()
-	if _, err := out.Write([]byte{0}); err != nil {
+	if err := agent.SendChunks(out, conn); err != nil {
+		_ = conn.SetLinger(0)
 		return none, err
 	}
-	_, err := io.Copy(out, conn)
-	return none, err
+	<-downloaded
+	return none, nil
 }
 
 func (r *resident) openTunnel() (net.Listener, error) {

@@ -42,7 +42,7 @@ type jobAnchor struct {
 }
 
 func (d *kubeDriver) createJob(ctx context.Context, name string) (metav1.OwnerReference, error) {
-	unused := newContainer("timer", d.options.Placement.HelperImage, nobody, smallLimits, "true")
+	unused := d.newContainer("timer", d.options.Placement.HelperImage, nobody, d.smallLimits(), "true")
 	unused.VolumeMounts = nil
 	job, err := d.jobs.create(ctx, &batchv1.Job{ObjectMeta: d.metadata(name), Spec: batchv1.JobSpec{
 		Parallelism: new(int32(0)), Completions: new(int32(1)), TTLSecondsAfterFinished: new(int32(0)),

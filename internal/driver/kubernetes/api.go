@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -130,6 +131,9 @@ func statusOf(err error) int32 {
 	return 0
 }
 
+// wantsLimits matches the words of a ResourceQuota and of a LimitRange.
+var wantsLimits = regexp.MustCompile(`must specify|per (Container|Pod)`)
+
 func (e endpoint) explain(ctx context.Context, name string, err error) error {
 	notFound, fromServer := apierrors.IsNotFound(err), !apierrors.IsUnexpectedServerError(err)
 	switch {
@@ -146,7 +150,9 @@ func (e endpoint) explain(ctx context.Context, name string, err error) error {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
 		return fmt.Errorf("%w; %w", err, errNoRole)
 	case strings.Contains(err.Error(), "violates PodSecurity"):
-		return fmt.Errorf("%w; only a template whose user is not root meets that level, and steps need root, so bake in a namespace at the baseline level", err)
+		return fmt.Errorf("%w; that level takes a template whose user is not root, nor that of its sidecars' images; steps need root, so bake in a namespace at the baseline level", err)
+	case apierrors.IsForbidden(err) && wantsLimits.MatchString(err.Error()):
+		return fmt.Errorf("%w; set the template's limits, or the provider's kubernetes.default_limits and cpu_request", err)
 	}
 	return err
 }

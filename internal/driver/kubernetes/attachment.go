@@ -119,3 +119,8 @@ func (d *kubeDriver) held() (names []string) {
 	}
 	return names
 }
+
+// othersWillEnd reports whether this process runs a sandbox that will give its room back.
+func (d *kubeDriver) othersWillEnd() bool {
+	return slices.ContainsFunc(d.held(), func(name string) bool { return len(d.attachment(name).leasedAgents()) > 0 })
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,8 +18,6 @@ import (
 const (
 	// startTimeout covers finding a node and pulling images. A template may ask for longer.
 	startTimeout = 10 * time.Minute
-	// unschedulableFor is how long an autoscaler has to say that it is adding a node.
-	unschedulableFor = 15 * time.Second
 	// stuckFor is how long a kubelet may fail to set a pod up. A new node's network can be late.
 	stuckFor = 45 * time.Second
 	// lookAgain is the longest that a wait goes without looking.
@@ -96,18 +95,21 @@ func (d *kubeDriver) awaitRunning(ctx context.Context, name string, limit time.D
 
 var hopelessWaits = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
 
+// mayPass matches a failed pull that the kubelet's next try may mend.
+var mayPass = regexp.MustCompile(`(?i)QPS|\b(429|50[0234])\b|too ?many ?requests|timeout|connection reset|EOF|^Back-off pulling image "[^"]*"$`)
+
 // cannotStart returns the reason why a pod that has been waited for so long is not going to run, if there is one.
 func (d *kubeDriver) cannotStart(ctx context.Context, pod *corev1.Pod, waited time.Duration) error {
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; waiting != nil && slices.Contains(hopelessWaits, waiting.Reason) {
+		if waiting := status.State.Waiting; waiting != nil && slices.Contains(hopelessWaits, waiting.Reason) && (waited > stuckFor || !mayPass.MatchString(waiting.Message)) {
 			return fmt.Errorf("pod %s cannot start: %s: %s%s", pod.Name, waiting.Reason, waiting.Message, d.pullAdvice(waiting.Reason, status))
 		}
 	}
 	if reason := failureOf(pod); reason != "" {
 		return fmt.Errorf("pod %s %s", pod.Name, reason)
 	}
-	if scheduled := conditionOf(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable && waited > unschedulableFor && !d.roomIsComing(ctx, pod, scheduled.Message) {
-		return fmt.Errorf("pod %s cannot be scheduled: %s; lower the template's limits, or check the provider's node_selector and tolerations", pod.Name, strings.TrimSuffix(scheduled.Message, "."))
+	if scheduled := conditionOf(pod, corev1.PodScheduled); scheduled.Reason == corev1.PodReasonUnschedulable && waited > d.options.ScheduleTimeout && !d.roomIsComing(ctx, pod, scheduled.Message) {
+		return fmt.Errorf("pod %s cannot be scheduled: %s; lower the template's limits, check the provider's node_selector and tolerations, or raise its schedule_timeout_seconds", pod.Name, strings.TrimSuffix(scheduled.Message, "."))
 	}
 	if placed := conditionOf(pod, corev1.PodScheduled); placed.Status == corev1.ConditionTrue && waited > stuckFor {
 		last := lastOf(d.eventsOf(ctx, pod))
@@ -130,12 +132,8 @@ func (d *kubeDriver) pullAdvice(reason string, status corev1.ContainerStatus) st
 
 // roomIsComing is true when an autoscaler has answered, or another sandbox of this run will soon end.
 func (d *kubeDriver) roomIsComing(ctx context.Context, pod *corev1.Pod, message string) bool {
-	if strings.Contains(message, "Insufficient") || strings.Contains(message, "Too many pods") {
-		for _, name := range d.held() {
-			if name != pod.Name && len(d.attachment(name).leasedAgents()) > 0 {
-				return true
-			}
-		}
+	if (strings.Contains(message, "Insufficient") || strings.Contains(message, "Too many pods")) && d.othersWillEnd() {
+		return true
 	}
 	return pod.Status.NominatedNodeName != "" ||
 		slices.ContainsFunc(d.eventsOf(ctx, pod), func(e corev1.Event) bool { return e.Reason == "TriggeredScaleUp" || e.Reason == "Nominated" })

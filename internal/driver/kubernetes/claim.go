@@ -39,7 +39,7 @@ func (d *kubeDriver) Claim(ctx context.Context, claim driver.Claim) (driver.Sand
 		return nil, err
 	}
 	d.hold(name, born)
-	s, err := d.takeOver(ctx, name, born, claim, startTimeout+time.Duration(pool.Template.StartupTimeoutSeconds)*time.Second)
+	s, err := d.takeOver(ctx, name, born, claim, warmTimeout(*pool.Template))
 	if err != nil {
 		return nil, d.abandon(ctx, name, err)
 	}

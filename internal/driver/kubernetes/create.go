@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -125,8 +126,17 @@ func (d *kubeDriver) createPod(ctx context.Context, name string, born time.Time,
 		return err
 	}
 	maps.Copy(meta.Annotations, d.options.Placement.Annotations)
-	_, err = d.pods.create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: pod})
-	return err
+	// The step before may still be on its way out, and a quota takes a moment to notice that it has gone.
+	const quotaLag = 3 * time.Second
+	for hopeful := time.Now(); ; sleep(ctx, time.Second) {
+		_, err = d.pods.create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: pod})
+		if d.othersWillEnd() {
+			hopeful = time.Now()
+		}
+		if err == nil || !strings.Contains(err.Error(), "exceeded quota") || time.Since(hopeful) > quotaLag || time.Since(born) > startTimeout {
+			return err
+		}
+	}
 }
 
 // enforce proves that the pod is filtered, and only then opens what its policy allows.

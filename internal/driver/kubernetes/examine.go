@@ -14,7 +14,7 @@ func (d *kubeDriver) Examine(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.Containers = []driver.ContainerConfig{{Name: spec.MainContainer, Limits: smallLimits, Boot: agent.Boot{User: "65534:65534", WorkingDir: "/"}}}
+	b.Containers = []driver.ContainerConfig{{Name: spec.MainContainer, Limits: d.smallLimits(), Boot: agent.Boot{User: "65534:65534", WorkingDir: "/"}}}
 	b.images = []string{d.options.Placement.HelperImage}
 	return d.try(ctx, &b)
 }

@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +34,8 @@ type Options struct {
 	// Registry is the repository that images are copied to, when kubelets could not pull them as they are.
 	Registry                string
 	AllowUnenforcedPolicies bool
+	// ScheduleTimeout is how long a pod may find no node, unless one is known to be coming.
+	ScheduleTimeout time.Duration
 
 	Registries *image.Registries
 	CacheDir   string
@@ -45,6 +50,9 @@ type Placement struct {
 	NodeSelector spec.Labels
 	Tolerations  []corev1.Toleration
 	PullSecrets  []string
+	// DefaultLimits are for a container whose template has none.
+	DefaultLimits spec.Limits
+	CPURequest    spec.Millicores
 }
 
 // Architecture is that of the nodes that pods are sent to.
@@ -83,6 +91,9 @@ func New(options Options) (driver.Driver, error) {
 		return nil, fmt.Errorf("the kubernetes driver has no cluster to use: %w", err)
 	}
 	options.Placement.HelperImage = cmp.Or(options.Placement.HelperImage, DefaultHelperImage)
+	// Low, since most sandboxes idle. A request of the whole limit would fill the nodes.
+	options.Placement.CPURequest = cmp.Or(options.Placement.CPURequest, 50)
+	options.ScheduleTimeout = cmp.Or(options.ScheduleTimeout, 15*time.Second)
 	d := &kubeDriver{options: options, cluster: connected, attached: map[string]*attachment{}, identities: map[userInImage]identity{}}
 	d.program = sync.OnceValues(d.packProgram)
 	return d, nil
@@ -106,7 +117,29 @@ func (d *kubeDriver) Capabilities(context.Context) (driver.Capabilities, error) 
 
 var errNoRegistry = errors.New(`kubelets pull only from registries; set kubernetes = { registry = "HOST/REPOSITORY" } in the provider, and it is copied there`)
 
-func (d *kubeDriver) refuse(demand driver.Demand) (err error) {
+func (d *kubeDriver) refuse(demand driver.Demand) error {
+	return cmp.Or(d.checkSidecarLimits(demand.Template), d.checkPullable(demand))
+}
+
+// checkSidecarLimits refuses a limit that holds only for the pod as a whole, unless every container has one.
+func (d *kubeDriver) checkSidecarLimits(t spec.Template) error {
+	main, sharedKernel := orInherited(t.Limits, d.options.Placement.DefaultLimits), d.options.Placement.RuntimeClass == ""
+	for _, name := range slices.Sorted(maps.Keys(t.Sidecars)) {
+		own := t.Sidecars[name].Limits
+		for feature, alone := range map[driver.Feature]bool{
+			driver.StorageLimit: own.EphemeralStorage > 0 && main.EphemeralStorage == 0,
+			driver.MemoryLimit:  own.Memory > 0 && main.Memory == 0 && !sharedKernel,
+			driver.CPULimit:     own.CPU > 0 && main.CPU == 0 && !sharedKernel,
+		} {
+			if alone {
+				return fmt.Errorf("sidecar %q has %s and the main container does not, but the cluster enforces that for a pod as a whole; set it in the template too", name, feature)
+			}
+		}
+	}
+	return nil
+}
+
+func (d *kubeDriver) checkPullable(demand driver.Demand) (err error) {
 	if d.options.Registry != "" {
 		return nil
 	}

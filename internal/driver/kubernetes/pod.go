@@ -23,12 +23,12 @@ const (
 
 	// programStorage is what the agent's volumes add to a pod's ephemeral storage.
 	programStorage spec.Bytes = 10 << 20
-	// cpuRequest is low since most sandboxes idle. A request of the whole limit would fill the nodes.
-	cpuRequest spec.Millicores = 50
 )
 
 // smallLimits are for a container that runs only our own programs.
-var smallLimits = spec.Limits{CPU: 500, Memory: 64 << 20}
+func (d *kubeDriver) smallLimits() spec.Limits {
+	return orInherited(d.options.Placement.DefaultLimits, spec.Limits{CPU: 500, Memory: 64 << 20})
+}
 
 // A blueprint is a Config with all that had to be looked up for it. Its slices go by container.
 type blueprint struct {
@@ -68,13 +68,13 @@ func emptyDir(name string, medium corev1.StorageMedium) corev1.Volume {
 
 // helperContainer unpacks the program, and then runs more of a script.
 func (d *kubeDriver) helperContainer(name string, program packedProgram, limits spec.Limits, more string) corev1.Container {
-	container := newContainer(name, d.options.Placement.HelperImage, nobody, limits, "sh", "-ec", program.unpack()+more)
+	container := d.newContainer(name, d.options.Placement.HelperImage, nobody, limits, "sh", "-ec", program.unpack()+more)
 	container.SecurityContext.ReadOnlyRootFilesystem = new(true)
 	container.VolumeMounts = []corev1.VolumeMount{{Name: partsVolume, MountPath: partsDir}, {Name: programVolume, MountPath: resident.Dir}}
 	return container
 }
 
-func newContainer(name, image string, who identity, limits spec.Limits, command ...string) corev1.Container {
+func (d *kubeDriver) newContainer(name, image string, who identity, limits spec.Limits, command ...string) corev1.Container {
 	security := &corev1.SecurityContext{
 		RunAsUser: &who.UID, RunAsGroup: &who.GID, RunAsNonRoot: new(who.UID != 0), AllowPrivilegeEscalation: new(false),
 		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
@@ -89,13 +89,13 @@ func newContainer(name, image string, who identity, limits spec.Limits, command 
 		command[i] = strings.ReplaceAll(argument, "$", "$$") // the kubelet would expand $(NAME)
 	}
 	return corev1.Container{
-		Name: name, Image: image, Command: command, WorkingDir: "/", SecurityContext: security, Resources: resources(limits),
+		Name: name, Image: image, Command: command, WorkingDir: "/", SecurityContext: security, Resources: resources(limits, d.options.Placement.CPURequest),
 		ImagePullPolicy: corev1.PullIfNotPresent, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		VolumeMounts: []corev1.VolumeMount{{Name: programVolume, MountPath: resident.Dir, ReadOnly: true}},
 	}
 }
 
-func resources(limits spec.Limits) corev1.ResourceRequirements {
+func resources(limits spec.Limits, cpuRequest spec.Millicores) corev1.ResourceRequirements {
 	wanted := corev1.ResourceRequirements{Limits: corev1.ResourceList{}, Requests: corev1.ResourceList{}}
 	if limits.CPU > 0 {
 		wanted.Limits[corev1.ResourceCPU] = resource.MustParse(limits.CPU.String())
@@ -110,7 +110,7 @@ func resources(limits spec.Limits) corev1.ResourceRequirements {
 	return wanted
 }
 
-// orInherited fills in a sidecar's limits. One unlimited container lifts the pod's limit, the only one under gVisor.
+// orInherited fills in the limits that are unset.
 func orInherited(own, main spec.Limits) spec.Limits {
 	return spec.Limits{CPU: cmp.Or(own.CPU, main.CPU), Memory: cmp.Or(own.Memory, main.Memory), EphemeralStorage: cmp.Or(own.EphemeralStorage, main.EphemeralStorage)}
 }
@@ -121,13 +121,14 @@ func (d *kubeDriver) sandboxPod(b blueprint, warmUp func(driver.ContainerConfig)
 	pod.SecurityContext.Sysctls = []corev1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}}
 	pod.DNSPolicy, pod.DNSConfig = resolvers(filtered(b.Policy))
 	// Init containers get the main one's limits, since the pod's are the largest of any.
-	main := b.Containers[0].Limits
+	main := orInherited(b.Containers[0].Limits, d.options.Placement.DefaultLimits)
 	pod.InitContainers = []corev1.Container{d.helperContainer("sandbox-init-agent", b.program, main, "")}
 
 	for i, config := range b.Containers {
+		// One unlimited container would lift the pod's limit, the only one under gVisor.
 		who, limits := b.identities[i], orInherited(config.Limits, main)
 		residence := agent.Residence{Name: config.Name, KeyHash: b.key.Hash(), WarmUp: warmUp(config)}
-		container := newContainer(config.Name, b.images[i], who, limits, resident.Program, agent.VerbReside, residence.Argument())
+		container := d.newContainer(config.Name, b.images[i], who, limits, resident.Program, agent.VerbReside, residence.Argument())
 		container.SecurityContext.ReadOnlyRootFilesystem = &config.ReadOnlyRoot
 		mount := func(purpose, path string, medium corev1.StorageMedium) string {
 			name := purpose + "-" + strconv.Itoa(i)
@@ -145,7 +146,7 @@ func (d *kubeDriver) sandboxPod(b blueprint, warmUp func(driver.ContainerConfig)
 				mount("links", "/run/secrets", corev1.StorageMediumMemory)
 			}
 			if dir != "/" && !spec.Within(dir, "/tmp") {
-				seed := newContainer("sandbox-init-"+strconv.Itoa(i), b.images[i], who, limits, resident.Program, agent.VerbSeed, dir, seedDir)
+				seed := d.newContainer("sandbox-init-"+strconv.Itoa(i), b.images[i], who, limits, resident.Program, agent.VerbSeed, dir, seedDir)
 				seed.VolumeMounts = append(seed.VolumeMounts, corev1.VolumeMount{Name: mount("work", dir, ""), MountPath: seedDir})
 				seed.SecurityContext.ReadOnlyRootFilesystem = new(true)
 				pod.InitContainers = append(pod.InitContainers, seed)

@@ -6,26 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	sandboxv1 "sigs.k8s.io/agent-sandbox/api/v1beta1"
 	extensionsv1 "sigs.k8s.io/agent-sandbox/extensions/api/v1beta1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
-
-const (
-	poolPause = 500 * time.Millisecond
-	// noControllerAfter is how long the controller has to take notice of something new.
-	noControllerAfter = time.Minute
-)
-
-var errNoController = errors.New("nothing in the cluster has answered; check that Agent Sandbox's controller runs, with --extensions")
 
 func (d *kubeDriver) PoolID(ctx context.Context, name string) (string, error) {
 	host, err := d.hostID(ctx)
@@ -37,10 +26,16 @@ func (d *kubeDriver) poolNameOf(ctx context.Context, id string) (string, error) 
 	return name, d.checkHost(ctx, "warm pool "+id, host)
 }
 
-func poolSpec(pool driver.Pool, version string) extensionsv1.SandboxWarmPoolSpec {
+func warmTimeout(t spec.Template) time.Duration {
+	return startTimeout + time.Duration(t.StartupTimeoutSeconds)*time.Second
+}
+
+func poolSpec(pool driver.Pool, version string, config driver.Config) extensionsv1.SandboxWarmPoolSpec {
 	return extensionsv1.SandboxWarmPoolSpec{
 		Replicas: new(int32(pool.Replicas)), TemplateRef: extensionsv1.SandboxTemplateRef{Name: version},
-		UpdateStrategy: &extensionsv1.SandboxWarmPoolUpdateStrategy{Type: extensionsv1.RecreateSandboxWarmPoolUpdateStrategyType},
+		// The controller replaces a sandbox that is not ready by then.
+		ReadinessGracePeriodSeconds: new(int32(warmTimeout(config.Metadata.Template).Seconds())),
+		UpdateStrategy:              &extensionsv1.SandboxWarmPoolUpdateStrategy{Type: extensionsv1.RecreateSandboxWarmPoolUpdateStrategyType},
 	}
 }
 
@@ -56,7 +51,7 @@ func (d *kubeDriver) CreatePool(ctx context.Context, pool driver.Pool, config dr
 	}
 	_, err = d.pools.create(ctx, &extensionsv1.SandboxWarmPool{
 		TypeMeta:   metav1.TypeMeta{APIVersion: extensionsv1.GroupVersion.String(), Kind: "SandboxWarmPool"},
-		ObjectMeta: d.metadata(pool.Name), Spec: poolSpec(pool, version),
+		ObjectMeta: d.metadata(pool.Name), Spec: poolSpec(pool, version, config),
 	})
 	if statusOf(err) == http.StatusConflict {
 		return driver.PoolInfo{}, driver.ErrPoolExists
@@ -78,12 +73,22 @@ func (d *kubeDriver) UpdatePool(ctx context.Context, pool driver.Pool, config dr
 	if err != nil {
 		return driver.PoolInfo{}, err
 	}
-	if _, err = d.pools.patch(ctx, pool.Name, at(poolSpec(pool, version), "spec")); err == nil {
+	isNew := version != last.Spec.TemplateRef.Name
+	point := func(ctx context.Context, to extensionsv1.SandboxWarmPoolSpec) (err error) {
+		if isNew {
+			err = d.releaseClaims(ctx, pool.Name)
+		}
+		if err == nil {
+			_, err = d.pools.patch(ctx, pool.Name, at(to, "spec"))
+		}
+		return err
+	}
+	if err = point(ctx, poolSpec(pool, version, config)); err == nil {
 		err = d.awaitPool(ctx, pool, version, config)
 	}
 	if err != nil {
 		ctx := context.WithoutCancel(ctx)
-		if _, backErr := d.pools.patch(ctx, pool.Name, at(last.Spec, "spec")); backErr != nil {
+		if backErr := point(ctx, last.Spec); backErr != nil {
 			return driver.PoolInfo{}, errors.Join(err, backErr)
 		}
 		return driver.PoolInfo{}, errors.Join(fmt.Errorf("the pool is back at its last version: %w", err), d.retireVersions(ctx, pool.Name, last.Spec.TemplateRef.Name))
@@ -92,77 +97,6 @@ func (d *kubeDriver) UpdatePool(ctx context.Context, pool driver.Pool, config dr
 		return driver.PoolInfo{}, err
 	}
 	return d.inspectPool(ctx, pool.Name)
-}
-
-// A census counts a pool's unclaimed sandboxes. The pool's own status counts every version alike.
-type census struct {
-	ready, stale int
-	waiting      []sandboxv1.Sandbox
-}
-
-func (d *kubeDriver) takeCensus(ctx context.Context, pool, version string) (c census, err error) {
-	// The labels that we give a pod are not on its Sandbox.
-	unclaimed, err := d.sandboxes.list(ctx, filter{labels: sandboxv1.SandboxWarmPoolLabel})
-	for _, sandbox := range unclaimed {
-		switch owner := metav1.GetControllerOf(&sandbox); {
-		case owner == nil || owner.Kind != "SandboxWarmPool" || owner.Name != pool || sandbox.DeletionTimestamp != nil:
-		case sandbox.Spec.PodTemplate.ObjectMeta.Labels[nameLabel] != version:
-			c.stale++
-		case meta.IsStatusConditionTrue(sandbox.Status.Conditions, string(sandboxv1.SandboxConditionReady)):
-			c.ready++
-		default:
-			c.waiting = append(c.waiting, sandbox)
-		}
-	}
-	return c, err
-}
-
-func (d *kubeDriver) awaitPool(ctx context.Context, pool driver.Pool, version string, config driver.Config) error {
-	limit := startTimeout + time.Duration(config.Metadata.Template.StartupTimeoutSeconds)*time.Second
-	for began := time.Now(); ; sleep(ctx, poolPause) {
-		c, err := d.takeCensus(ctx, pool.Name, version)
-		waited := time.Since(began)
-		switch {
-		case err != nil || (c.ready == pool.Replicas && c.stale == 0):
-			return err
-		case c.ready+len(c.waiting) == 0 && waited > noControllerAfter:
-			return errNoController
-		case waited > limit:
-			return fmt.Errorf("%d of %d sandboxes were ready after %s; raise startup_timeout_seconds in the template, or lower replicas", c.ready, pool.Replicas, limit)
-		}
-		if len(c.waiting) > 0 {
-			if err := d.cannotWarm(ctx, c.waiting[0], waited); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// cannotWarm is cannotStart for a pod that Agent Sandbox's controller creates.
-func (d *kubeDriver) cannotWarm(ctx context.Context, sandbox sandboxv1.Sandbox, waited time.Duration) error {
-	pod, err := d.pods.get(ctx, podNameOf(sandbox))
-	if errors.Is(err, errAbsent) {
-		// The pods that it replaces count against a quota for a moment.
-		if ready := meta.FindStatusCondition(sandbox.Status.Conditions, string(sandboxv1.SandboxConditionReady)); ready != nil && waited > unschedulableFor &&
-			(ready.Reason == sandboxv1.SandboxReasonReconcilerError || ready.Reason == sandboxv1.SandboxReasonInvalidConfiguration) {
-			return fmt.Errorf("the controller cannot create a pod: %s", ready.Message)
-		}
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err = d.cannotStart(ctx, pod, waited); err != nil && slices.ContainsFunc(d.eventsOf(ctx, pod), isStartupKill) {
-		return fmt.Errorf("ready did not pass in pod %s; fix it, or raise startup_timeout_seconds in the template", pod.Name)
-	}
-	return err
-}
-
-func isStartupKill(event corev1.Event) bool {
-	return event.Reason == "Killing" && strings.Contains(event.Message, "startup probe")
-}
-
-func podNameOf(sandbox sandboxv1.Sandbox) string {
-	return cmp.Or(sandbox.Annotations[sandboxv1.SandboxPodNameAnnotation], sandbox.Name)
 }
 
 func (d *kubeDriver) InspectPool(ctx context.Context, id string) (driver.PoolInfo, error) {
@@ -190,7 +124,7 @@ func (d *kubeDriver) inspectPool(ctx context.Context, name string) (info driver.
 		return info, err
 	}
 	c, err := d.takeCensus(ctx, name, pool.Spec.TemplateRef.Name)
-	if info.Ready = c.ready; err == nil {
+	if info.Ready = len(c.ready); err == nil {
 		info.ID, err = d.PoolID(ctx, name)
 	}
 	return info, err
@@ -208,6 +142,9 @@ func (d *kubeDriver) removePool(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, removeTimeout, fmt.Errorf("the pool's pods are still there after %s; check their nodes", removeTimeout))
 	defer cancel()
 	if err := d.pools.remove(ctx, name); err != nil {
+		return err
+	}
+	if err := d.releaseClaims(ctx, name); err != nil { // the name may be used again
 		return err
 	}
 	for ; ; sleep(ctx, poolPause) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -51,6 +52,9 @@ func (d *kubeDriver) putVersion(ctx context.Context, pool driver.Pool, config dr
 	}
 	version := encode(versionRecord{Metadata: config.Metadata, Lifetime: config.Lifetime, Ingress: pool.Ingress, Settings: d.settingsHash()})
 	name := pool.Name + "-" + shortHash(append(encode(append(b.images, b.program.digest)), version...))
+	if err := d.checkVersion(ctx, name, pool.Name, config); err != nil {
+		return "", err
+	}
 	// One that is being retired has its last pods for owners.
 	_, err = d.templates.patch(ctx, name, at([]metav1.OwnerReference(nil), "metadata", "ownerReferences"))
 	if !errors.Is(err, errAbsent) {
@@ -129,23 +133,68 @@ func (d *kubeDriver) retireVersions(ctx context.Context, pool, current string) e
 }
 
 func (d *kubeDriver) retireVersion(ctx context.Context, name string) error {
+	// A Sandbox that has no pod now may start one later.
+	sandboxes, err := d.sandboxes.list(ctx, filter{})
+	if err != nil {
+		return err
+	}
 	pods, err := d.pods.list(ctx, filter{labels: nameLabel + "=" + name, metadataOnly: true})
 	if err != nil {
 		return err
 	}
-	if len(pods) == 0 {
-		return d.templates.remove(ctx, name)
-	}
 	var owners []metav1.OwnerReference
+	for _, sandbox := range sandboxes {
+		if versionOf(sandbox) == name {
+			owners = append(owners, metav1.OwnerReference{APIVersion: sandboxv1.GroupVersion.String(), Kind: "Sandbox", Name: sandbox.Name, UID: sandbox.UID})
+		}
+	}
 	for _, pod := range pods {
 		owners = append(owners, metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID})
-		// Its Sandbox would replace an evicted pod, and the new one needs the policy too.
-		if sandbox := metav1.GetControllerOf(&pod); sandbox != nil {
-			owners = append(owners, metav1.OwnerReference{APIVersion: sandbox.APIVersion, Kind: sandbox.Kind, Name: sandbox.Name, UID: sandbox.UID})
-		}
+	}
+	if len(owners) == 0 {
+		return d.templates.remove(ctx, name)
 	}
 	if _, err = d.templates.patch(ctx, name, at(owners, "metadata", "ownerReferences")); errors.Is(err, errAbsent) {
 		return nil
 	}
 	return err
+}
+
+func versionOf(sandbox sandboxv1.Sandbox) string {
+	return sandbox.Spec.PodTemplate.ObjectMeta.Labels[nameLabel]
+}
+
+// releaseClaims points a pool's bound claims at a pool that does not exist. The controller
+// would otherwise give their pods the labels, and so the policy, of the pool's next version.
+func (d *kubeDriver) releaseClaims(ctx context.Context, pool string) error {
+	claims, err := d.claims.list(ctx, filter{})
+	for _, claim := range claims {
+		if claim.Spec.WarmPoolRef.Name != pool || claim.Status.SandboxStatus.Name == "" {
+			continue
+		}
+		if _, failure := d.claims.patch(ctx, claim.Name, at(pool+".earlier", "spec", "warmPoolRef", "name")); !errors.Is(failure, errAbsent) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// checkVersion refuses what the trial pod would not show.
+func (d *kubeDriver) checkVersion(ctx context.Context, name, pool string, config driver.Config) error {
+	// Linux takes 128 KiB in one argument, and this one is in base64.
+	const maxBootBytes = 90 << 10
+	for _, container := range config.Containers {
+		if size := len(encode(container.Boot)); size > maxBootBytes {
+			return fmt.Errorf("the env, command and ready of container %q are %d bytes, and a pool holds at most %d; move long values into files of the image", container.Name, size, maxBootBytes)
+		}
+	}
+	if d.options.AllowUnenforcedPolicies {
+		return nil
+	}
+	labels := d.metadata(name).Labels
+	labels[poolLabel] = pool
+	for _, key := range []string{sandboxv1.SandboxWarmPoolLabel, sandboxv1.SandboxTemplateRefHashLabel, sandboxv1.SandboxNameHashLabel, extensionsv1.SandboxIDLabel} {
+		labels[key] = name // the controller's values are hashes, so a policy can only ask whether they exist
+	}
+	return d.checkOtherPolicies(ctx, labels, name)
 }

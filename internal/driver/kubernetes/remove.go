@@ -40,8 +40,6 @@ func (d *kubeDriver) abandon(ctx context.Context, name string, cause error) erro
 }
 
 func (d *kubeDriver) remove(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, removeTimeout, fmt.Errorf("its pod is still there after %s; check the pod's node", removeTimeout))
-	defer cancel()
 	d.attachment(name).dismiss(ctx)
 	defer d.forget(name)
 	if strings.HasPrefix(name, claimPrefix) {
@@ -51,10 +49,14 @@ func (d *kubeDriver) remove(ctx context.Context, name string) error {
 	if err := d.pods.remove(ctx, name); err != nil {
 		return err
 	}
-	if err := d.awaitGone(ctx, name, ""); err != nil {
+	gone, err := d.awaitGone(ctx, name, "")
+	if err == nil && gone { // otherwise the pod owns it
+		err = d.policies.remove(ctx, name)
+	}
+	if err != nil {
 		return err
 	}
-	return errors.Join(d.policies.remove(ctx, name), d.jobs.remove(ctx, name))
+	return d.jobs.remove(ctx, name)
 }
 
 func (d *kubeDriver) removeClaim(ctx context.Context, name string) error {
@@ -71,12 +73,19 @@ func (d *kubeDriver) removeClaim(ctx context.Context, name string) error {
 	if json.Unmarshal([]byte(claim.Annotations[recordAnnotation]), &r) != nil {
 		return nil //nolint:nilerr // it never got a pod
 	}
-	return d.awaitGone(ctx, r.Pod, r.PodUID)
+	_, err = d.awaitGone(ctx, r.Pod, r.PodUID)
+	return err
 }
 
-// awaitGone also returns when uid is given, and another pod has the name.
-func (d *kubeDriver) awaitGone(ctx context.Context, name string, uid types.UID) error {
-	return d.followPod(ctx, name, func(pod *corev1.Pod) (bool, error) { return pod == nil || (uid != "" && pod.UID != uid), nil })
+// awaitGone takes another pod than uid, if that is given, for none. It gives up without an
+// error on a pod that stays, as one does whose node is down: the cluster finishes that later.
+func (d *kubeDriver) awaitGone(ctx context.Context, name string, uid types.UID) (gone bool, err error) {
+	began := time.Now()
+	err = d.followPod(ctx, name, func(pod *corev1.Pod) (bool, error) {
+		gone = pod == nil || (uid != "" && pod.UID != uid)
+		return gone || time.Since(began) > removeTimeout, nil
+	})
+	return gone, err
 }
 
 // Sweep has nothing to do: the cluster deletes each anchor at its deadline.

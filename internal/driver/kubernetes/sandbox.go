@@ -235,17 +235,17 @@ func (s *sandbox) SetMetadata(ctx context.Context, metadata driver.Metadata) err
 	return s.writeRecord(ctx, r)
 }
 
-// Detach frees the anchor first: were it cut short, the agents would still end before that.
+// Detach frees the anchor last: were it cut short, the cluster would still remove the sandbox.
 func (s *sandbox) Detach(ctx context.Context) error {
 	r, err := s.readRecord(ctx)
 	if err != nil {
 		return err
 	}
 	s.attached.detach()
-	if err := s.driver.anchor(s.name).setDeadline(ctx, r.deadline()); err != nil {
-		return s.notFound(err)
+	if err := s.setTerms(ctx, agent.Terms{Lease: new(time.Duration(0))}); err != nil {
+		return err
 	}
-	return s.setTerms(ctx, agent.Terms{Lease: new(time.Duration(0))})
+	return s.notFound(s.driver.anchor(s.name).setDeadline(ctx, r.deadline()))
 }
 
 func (s *sandbox) Stop(ctx context.Context) error {

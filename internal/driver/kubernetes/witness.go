@@ -102,7 +102,7 @@ func (d *kubeDriver) retireWitness(w *witness) {
 func (d *kubeDriver) startWitness(ctx context.Context, name string, program packedProgram) (netip.Addr, error) {
 	pod := d.podSpec(program)
 	pod.DNSPolicy, pod.DNSConfig = resolvers(spec.Policy{})
-	pod.Containers = []corev1.Container{d.helperContainer("witness", program, smallLimits,
+	pod.Containers = []corev1.Container{d.helperContainer("witness", program, d.smallLimits(),
 		fmt.Sprintf("; exec %s %s %d %d", resident.Program, agent.VerbWitness, allowedPort, deniedPort))}
 	policy := denyAll(name)
 	policy.Ingress = []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{PodSelector: selector(map[string]string{managerLabel: managerName})}}}}
