@@ -202,7 +202,7 @@ func (b Baker) loadBase(ctx context.Context, recipe Recipe, pinned string) (*ima
 			layers = append(layers, layer.Blob)
 		}
 		if whole, err := b.Bucket.HasBlobs(ctx, layers...); whole || err != nil {
-			return copied, err
+			return copied.From(reference.At(digest)), err
 		}
 	}
 	base, err := b.Images.Load(ctx, reference.At(digest), recipe.Platform)

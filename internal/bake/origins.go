@@ -65,6 +65,7 @@ func (b Baker) capture(ctx context.Context, recipe *Recipe) (digest string, err 
 		return "", err
 	}
 	recipe.Template = box.Template
+	recipe.Template.IsolaSnapshotName = "" // its files are among the changes
 	if sidecar, ok := box.Template.Sidecars[name]; ok {
 		recipe.Template = spec.ImageTemplate(sidecar.Image)
 		recipe.Template.Command, recipe.Template.Env, recipe.Template.Limits = sidecar.Command, sidecar.Env, sidecar.Limits

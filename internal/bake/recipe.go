@@ -131,6 +131,9 @@ func (r Recipe) Validate() error {
 	if len(r.Checks) > 0 && !r.Template.AllowExecute {
 		problems.Check("checks", runner.ErrExecuteDenied)
 	}
+	if r.Template.IsolaSnapshotName != "" {
+		problems.Addf("template", "its isola_snapshot_name is in no image, so the snapshot would lack those files; start a sandbox_instance from it, and set instance")
+	}
 	if len(r.Steps) > 0 && spec.Within(r.Template.WorkingDir, "/tmp") {
 		problems.Addf("template", "its working_dir is under /tmp, which a snapshot leaves out, so what steps write there would be lost; choose another")
 	}

@@ -28,6 +28,8 @@ type Capabilities struct {
 	Lacks map[Feature]Lack
 	// Refuse, when set, judges the values in a demand, such as an address range.
 	Refuse func(Demand) error
+	// RestoresIsola says that a template may have isola_snapshot_name.
+	RestoresIsola bool
 	// Warning, when set, goes with every sandbox.
 	Warning string
 }
@@ -55,6 +57,9 @@ func (c Capabilities) Check(demand Demand) (warning string, err error) {
 	var problems spec.Problems
 	for _, why := range slices.Sorted(maps.Keys(refused)) {
 		problems.Addf("", "the %s driver cannot enforce %s here: %s", c.Driver, strings.Join(refused[why], " and "), why)
+	}
+	if demand.Template.IsolaSnapshotName != "" && !c.RestoresIsola {
+		problems.Addf("", "the %s driver cannot restore isola_snapshot_name; on the isola driver, capture an instance of the template with sandbox_snapshot, and use that", c.Driver)
 	}
 	if c.Refuse != nil {
 		problems.Check("", c.Refuse(demand))

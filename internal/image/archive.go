@@ -53,7 +53,7 @@ func openArchive(archivePath, tag string) (*archiveSource, error) {
 	}
 	configBlob := bucket.BlobOf(rawConfig)
 	a.members[configBlob.Digest] = entry.Config
-	a.rawManifest, err = encodeManifest(configBlob, layers)
+	a.rawManifest, err = encodeManifest(configBlob, layers, nil)
 	return a, err
 }
 

@@ -23,6 +23,8 @@ type Image struct {
 	// Origin is the pinned reference that it was loaded from. For a multi-platform
 	// image its digest is the index's.
 	Origin Reference
+	// Base is the pinned registry image that a snapshot was built on, where that is known.
+	Base   Reference
 	Config v1.ConfigFile
 	Layers []Layer
 	// documents are the index, manifest and configuration behind Origin.
@@ -44,7 +46,7 @@ func (i *Image) Platform() v1.Platform {
 
 // WithSteps returns the image with the layers of finished steps on top.
 func (i *Image) WithSteps(from *bucket.Bucket, steps []bucket.Step) *Image {
-	derived := &Image{Config: *i.Config.DeepCopy(), Layers: slices.Clone(i.Layers)}
+	derived := &Image{Base: i.From(i.Origin).Base, Config: *i.Config.DeepCopy(), Layers: slices.Clone(i.Layers)}
 	// Tools reject a history that does not match the layers, and a base may have none.
 	described := 0
 	for _, entry := range derived.Config.History {
@@ -67,7 +69,7 @@ func (i *Image) WithSteps(from *bucket.Bucket, steps []bucket.Step) *Image {
 
 // WithEnv returns the image with another list of NAME=value variables.
 func (i *Image) WithEnv(env []string) *Image {
-	derived := &Image{Config: *i.Config.DeepCopy(), Layers: i.Layers}
+	derived := &Image{Base: i.Base, Config: *i.Config.DeepCopy(), Layers: i.Layers}
 	derived.Config.Config.Env = env
 	return derived
 }
@@ -125,7 +127,7 @@ func (i *Image) Store(ctx context.Context, to *bucket.Bucket) (manifest bucket.B
 	for _, layer := range i.Layers {
 		parts = append(parts, layer.Blob)
 	}
-	rawManifest, err := encodeManifest(config, i.Layers)
+	rawManifest, err := encodeManifest(config, i.Layers, i.annotations())
 	if err != nil {
 		return manifest, nil, err
 	}
@@ -133,12 +135,13 @@ func (i *Image) Store(ctx context.Context, to *bucket.Bucket) (manifest bucket.B
 	return manifest, parts, err
 }
 
-func encodeManifest(config bucket.Blob, layers []Layer) ([]byte, error) {
+func encodeManifest(config bucket.Blob, layers []Layer, annotations map[string]string) ([]byte, error) {
 	manifest := v1.Manifest{
 		SchemaVersion: 2,
 		MediaType:     types.OCIManifestSchema1,
 		Config:        v1.Descriptor{MediaType: types.OCIConfigJSON, Digest: config.Digest, Size: config.Size},
 		Layers:        []v1.Descriptor{},
+		Annotations:   annotations,
 	}
 	for _, layer := range layers {
 		manifest.Layers = append(manifest.Layers, v1.Descriptor{MediaType: layer.MediaType, Digest: layer.Digest, Size: layer.Size})

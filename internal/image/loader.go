@@ -136,6 +136,8 @@ type manifestOrIndex struct {
 	Manifests []v1.Descriptor `json:"manifests"`
 	Config    *v1.Descriptor  `json:"config"`
 	Layers    []v1.Descriptor `json:"layers"`
+
+	Annotations map[string]string `json:"annotations"`
 }
 
 func (i *Image) load(ctx context.Context, src source, platform v1.Platform) error {
@@ -193,7 +195,7 @@ func (i *Image) loadManifest(ctx context.Context, src source, manifest manifestO
 	if err != nil {
 		return fmt.Errorf("its configuration is not valid: %w", err)
 	}
-	i.Config = *config
+	i.Config, i.Base = *config, annotatedBase(manifest.Annotations)
 	switch built := i.Platform(); {
 	case len(config.RootFS.DiffIDs) != len(manifest.Layers):
 		return errors.New("it is not a container image: its configuration does not list its layers")

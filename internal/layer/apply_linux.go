@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -55,13 +54,6 @@ func Apply(r io.Reader, root string) error {
 			return fmt.Errorf("%q: %w", header.Name, err)
 		}
 	}
-}
-
-func rooted(name string) (string, error) {
-	if slices.Contains(strings.Split(name, "/"), "..") {
-		return "", fmt.Errorf(`the path %q contains "..", which could lead outside the image`, name)
-	}
-	return path.Clean("/" + name), nil
 }
 
 func (a *applier) entry(header *tar.Header, content io.Reader) error {

@@ -2,7 +2,10 @@
 package layer
 
 import (
+	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 )
 
@@ -21,6 +24,12 @@ const (
 	maxLayerEntries = 5_000_000
 )
 
+// The attribute by which an overlay marks a directory that hides the lower ones.
+const (
+	TrustedOpaque = "trusted.overlay.opaque"
+	UserOpaque    = "user.overlay.opaque"
+)
+
 // portableXattr reports whether an attribute belongs to the file rather than to the
 // host. Overlay's own attributes would let a layer redirect lookups in other layers.
 func portableXattr(name string) bool {
@@ -30,6 +39,17 @@ func portableXattr(name string) bool {
 	}
 	return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
 }
+
+func rooted(name string) (string, error) {
+	if slices.Contains(strings.Split(name, "/"), "..") {
+		return "", fmt.Errorf(`the path %q contains "..", which could lead outside the image`, name)
+	}
+	return path.Clean("/" + name), nil
+}
+
+var errChanged = errors.New("it changed while it was read")
+
+var errReservedName = fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
 
 type budget struct{ bytes, entries int64 }
 

@@ -14,12 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The attribute by which an overlay marks a directory that hides the lower ones.
-const (
-	TrustedOpaque = "trusted.overlay.opaque"
-	UserOpaque    = "user.overlay.opaque"
-)
-
 type packer struct {
 	archive     *tar.Writer
 	root        string
@@ -86,7 +80,7 @@ func (p *packer) children(dir string) error {
 
 func (p *packer) entry(dir, name string) (isDir bool, err error) {
 	if strings.HasPrefix(name, whiteoutPrefix) {
-		return false, fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
+		return false, errReservedName
 	}
 	path := filepath.Join(p.root, dir, name)
 	if p.skips != nil && p.skips(path) {
@@ -200,8 +194,6 @@ func (p *packer) write(header *tar.Header) error {
 	}
 	return p.archive.WriteHeader(header)
 }
-
-var errChanged = errors.New("it changed while it was read")
 
 func (p *packer) content(path string, listed *unix.Stat_t) error {
 	// O_NONBLOCK: a live sandbox could have put a FIFO there since the Lstat.

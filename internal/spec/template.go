@@ -29,6 +29,8 @@ type Template struct {
 	// NetworkPolicy is nil for no network.
 	NetworkPolicy *Policy            `json:"network_policy,omitempty"`
 	Sidecars      map[string]Sidecar `json:"sidecars,omitempty"`
+	// IsolaSnapshotName is a snapshot in Isola's own bucket, to restore over the image.
+	IsolaSnapshotName string `json:"isola_snapshot_name,omitempty"`
 }
 
 // A Sidecar is a further container that shares the sandbox's localhost.
@@ -102,6 +104,7 @@ type TemplatePatch struct {
 	StartupTimeoutSeconds *int64
 	CommandTimeoutSeconds *int64
 	NetworkPolicy         *Policy
+	IsolaSnapshotName     *string
 	// A nil sidecar deletes the inherited one of that name.
 	Sidecars map[string]*SidecarPatch
 }
@@ -173,6 +176,7 @@ func (p TemplatePatch) overlay(depth int) (Template, error) {
 	problems.Check("lifetime_seconds", replace(&t.LifetimeSeconds, p.LifetimeSeconds, between(0, maxSeconds)))
 	problems.Check("startup_timeout_seconds", replace(&t.StartupTimeoutSeconds, p.StartupTimeoutSeconds, between(1, maxSeconds)))
 	problems.Check("command_timeout_seconds", replace(&t.CommandTimeoutSeconds, p.CommandTimeoutSeconds, between(0, maxSeconds)))
+	problems.Check("isola_snapshot_name", replace(&t.IsolaSnapshotName, p.IsolaSnapshotName, checkIsolaSnapshotName))
 	t.Env, err = p.Env.apply(t.Env)
 	problems.Check("env", err)
 	t.Limits, err = p.Apply(t.Limits)

@@ -108,6 +108,7 @@ func (p *TemplatePatch) fields() fields {
 		"startup_timeout_seconds": integer(&p.StartupTimeoutSeconds),
 		"command_timeout_seconds": integer(&p.CommandTimeoutSeconds),
 		"network_policy":          policy(&p.NetworkPolicy),
+		"isola_snapshot_name":     text(&p.IsolaSnapshotName),
 		"sidecars":                dictionary(&p.Sidecars, sidecar),
 	})
 }

@@ -65,6 +65,7 @@ type Template struct {
 	StartupTimeoutSeconds types.Int64  `tfsdk:"startup_timeout_seconds"`
 	CommandTimeoutSeconds types.Int64  `tfsdk:"command_timeout_seconds"`
 	NetworkPolicy         types.String `tfsdk:"network_policy"`
+	IsolaSnapshotName     types.String `tfsdk:"isola_snapshot_name"`
 	Sidecars              types.Map    `tfsdk:"sidecars"`
 }
 
@@ -101,6 +102,7 @@ func TemplateAttributes(mode Mode) Attributes {
 		"startup_timeout_seconds": mode.Int64("How long `ready` is retried. Default 90."),
 		"command_timeout_seconds": mode.Int64("The default `timeout_seconds` of commands and checks. 0 removes an inherited one."),
 		"network_policy":          mode.String("What the sandbox may reach. Default: nothing. " + PolicyDescription),
+		"isola_snapshot_name":     mode.String("A snapshot that Isola has taken, to restore over `image`, which must be the one that it was taken on. For the isola driver only. An empty string removes an inherited one."),
 		"sidecars":                mode.ObjectMap("Further containers that share localhost, by name. A null value deletes an inherited one.", sidecarAttributes(mode)),
 		"spec":                    Computed.String("The complete template as canonical JSON, for any `template` or `extends` argument."),
 	})
@@ -132,6 +134,7 @@ func (m Template) Patch(ctx context.Context, d *Decoder) spec.TemplatePatch {
 		StartupTimeoutSeconds: d.Int64Pointer(m.StartupTimeoutSeconds),
 		CommandTimeoutSeconds: d.Int64Pointer(m.CommandTimeoutSeconds),
 		NetworkPolicy:         d.Policy(m.NetworkPolicy),
+		IsolaSnapshotName:     d.StringPointer(m.IsolaSnapshotName),
 		Sidecars:              map[string]*spec.SidecarPatch{},
 	}
 	d.Known(m.Sidecars)
@@ -163,6 +166,7 @@ func EncodeTemplate(ctx context.Context, diags *diag.Diagnostics, t spec.Templat
 		LifetimeSeconds:       OptionalInt64(t.LifetimeSeconds),
 		StartupTimeoutSeconds: OptionalInt64(t.StartupTimeoutSeconds),
 		CommandTimeoutSeconds: OptionalInt64(t.CommandTimeoutSeconds),
+		IsolaSnapshotName:     OptionalString(t.IsolaSnapshotName),
 		Sidecars:              ObjectMap(ctx, diags, sidecarAttributes(Computed), sidecars),
 	}
 }

@@ -42,9 +42,9 @@ func Serve(listener net.Listener) error {
 	return s.calls().Serve(listener)
 }
 
-// newServer works only in process 1: the server signals and reaps every process that it can see.
+// newServer works only in process 1 or a lodger: the server signals and reaps every process that it can see.
 func newServer(abandonAfter time.Duration) (*server, error) {
-	if os.Getpid() != 1 {
+	if os.Getpid() != 1 && !lodging {
 		return nil, errors.New("the agent runs only as the first process of a container")
 	}
 	// The agent's memory and threads count against the sandbox's limits.

@@ -41,6 +41,9 @@ func tasks() []task {
 		session, _ := strconv.Atoi(columns[3])
 		found = append(found, task{pid: pid, parent: parent, session: session, state: columns[0][0]})
 	}
+	if lodging {
+		return descendants(found)
+	}
 	return found
 }
 
@@ -157,6 +160,10 @@ func (s *server) countFreeze(change int) {
 	signal := unix.SIGSTOP
 	if s.freezes == 0 {
 		signal = unix.SIGCONT
+	}
+	if lodging {
+		signalDescendants(signal)
+		return
 	}
 	_ = unix.Kill(-1, signal) // fails only when there is no process
 }

@@ -42,6 +42,12 @@ func run(args []string) error {
 		return layer.Copy(args[1], args[2])
 	case len(args) > 1 && args[0] == agent.VerbWitness:
 		return server.Witness(args[1:])
+	case len(args) == 3 && args[0] == agent.VerbLodge:
+		return server.Lodge(args[1], args[2])
+	case len(args) == 2 && args[0] == agent.VerbVigil:
+		return server.Vigil(args[1])
+	case len(args) == 2 && args[0] == agent.VerbFerry:
+		return server.Ferry(args[1])
 	case len(args) == 2 && args[0] == "enter":
 		return host.Enter(args[1])
 	case len(args) == 2 && args[0] == "job":

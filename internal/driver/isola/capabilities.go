@@ -1,0 +1,81 @@
+package isola
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+const (
+	noNames = "Isola filters by address alone; use allowed_egress_cidrs or allow_internet_egress"
+	// Isola's sidecar listens on the sandbox's own localhost, and asks for no credentials.
+	noUsers = `any process in an Isola sandbox can have Isola run a command as root; set user = "root"`
+)
+
+// Lacks is what no Isola can enforce.
+var Lacks = map[driver.Feature]driver.Lack{
+	driver.Domains:        {Why: noNames},
+	driver.LastingDomains: {Why: noNames},
+	driver.Ports:          {Why: "Isola opens every port of an address that it allows; remove allowed_ports"},
+	driver.ProcessLimit:   {Why: "Isola has no such limit; remove max_processes"},
+	driver.ReadOnlyRoot:   {Why: "an Isola sandbox is always writable; set read_only_root = false"},
+	driver.User:           {Why: noUsers},
+	driver.SecondUser:     {Why: noUsers},
+	driver.CapturedSecrets: {Why: "Isola uploads a step's files to its own bucket before they can be searched for secrets; " +
+		"bake this snapshot on another driver, which can still write it to isola.bucket"},
+}
+
+func (d *isolaDriver) Capabilities(ctx context.Context) (driver.Capabilities, error) {
+	d.mu.Lock()
+	known := d.capabilities
+	d.mu.Unlock()
+	if known != nil {
+		return *known, nil
+	}
+	version, err := d.gateway.Version(ctx)
+	if err != nil {
+		return driver.Capabilities{}, fmt.Errorf("the isola driver cannot run sandboxes: %w", err)
+	}
+	// The API does not describe the nodes, so they are taken to be like the gateway's.
+	platform, err := image.ParsePlatform(version.Platform)
+	if err != nil {
+		return driver.Capabilities{}, fmt.Errorf("the isola driver cannot run sandboxes through %s: %w", d.gateway.URL, err)
+	}
+	capabilities := driver.Capabilities{
+		Driver: Name, Platform: platform, Lacks: Lacks, Refuse: d.refuse, RestoresIsola: true,
+		Notes: []string{fmt.Sprintf("gateway: %s, version %.40q", d.gateway.URL, version.GitVersion), "bucket: " + d.Store.String()},
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.capabilities = &capabilities
+	return capabilities, nil
+}
+
+func (d *isolaDriver) refuse(demand driver.Demand) error {
+	var problems spec.Problems
+	t := demand.Template
+	if t.NetworkPolicy != nil {
+		problems.Check("", checkPolicy(*t.NetworkPolicy))
+	}
+	// gVisor runs all containers in the pod's cgroup, which has a limit only when each of them has.
+	for _, name := range slices.Sorted(maps.Keys(t.Sidecars)) {
+		if sidecar := t.Sidecars[name]; (sidecar.CPU > 0) != (t.CPU > 0) || (sidecar.Memory > 0) != (t.Memory > 0) {
+			problems.Addf("", "the isola driver cannot enforce cpu or memory for only some containers, since Isola limits their sum; "+
+				"set the same ones on the template and on sidecar %q", name)
+		}
+	}
+	if _, taken := t.Sidecars[isolaSidecar]; taken {
+		problems.Addf("", "the isola driver cannot have a sidecar named %q, as Isola's own is; rename it", isolaSidecar)
+	}
+	if demand.Purpose == driver.ForBake {
+		problems.Check("", d.Store.need("a step"))
+	}
+	return problems.Err()
+}
+
+const isolaSidecar = "sandbox-sidecar"

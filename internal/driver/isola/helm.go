@@ -1,0 +1,58 @@
+package isola
+
+import (
+	"cmp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+type helmStorage struct {
+	Type  string     `yaml:"type"`
+	S3    *helmS3    `yaml:"s3,omitempty"`
+	GCS   *helmGCS   `yaml:"gcs,omitempty"`
+	Azure *helmAzure `yaml:"azure,omitempty"`
+}
+
+type helmS3 struct {
+	Bucket         string `yaml:"bucket"`
+	Region         string `yaml:"region,omitempty"`
+	Endpoint       string `yaml:"endpoint,omitempty"`
+	ForcePathStyle bool   `yaml:"forcePathStyle,omitempty"`
+}
+
+type helmGCS struct {
+	Bucket string `yaml:"bucket"`
+}
+
+type helmAzure struct {
+	Container      string `yaml:"container"`
+	StorageAccount string `yaml:"storageAccount,omitempty"`
+}
+
+type helmSnapshots struct {
+	Enabled bool        `yaml:"enabled"`
+	Storage helmStorage `yaml:"storage"`
+}
+
+// HelmValues makes Isola's chart keep its snapshots in a bucket, or is empty for one that Isola cannot
+// use. It takes nothing from the environment, so it holds no credential and is the same on every machine.
+func HelmValues(location bucket.Location) string {
+	var storage helmStorage
+	switch scheme, name, parameters := location.Cloud(); scheme {
+	case "s3":
+		pathStyle, _ := strconv.ParseBool(cmp.Or(parameters.Get("use_path_style"), parameters.Get("s3ForcePathStyle"))) // false unless set
+		storage = helmStorage{Type: "s3", S3: &helmS3{name, parameters.Get("region"), parameters.Get("endpoint"), pathStyle}}
+	case "gs":
+		storage = helmStorage{Type: "gcs", GCS: &helmGCS{name}}
+	case "azblob":
+		storage = helmStorage{Type: "azure", Azure: &helmAzure{name, parameters.Get("storage_account")}}
+	default:
+		return ""
+	}
+	values := map[string]map[string]map[string]helmSnapshots{"operator": {"sandboxRuntime": {"rootfssnapshot": {true, storage}}}}
+	encoded, _ := yaml.Marshal(values) // these types always encode
+	return string(encoded)
+}

@@ -1,0 +1,216 @@
+package layer
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Form is a way to write changes as a tar. Neither uses opaque directories, which an older
+// gVisor cannot restore: each lower name gets a deletion of its own.
+type Form int
+
+// The forms.
+const (
+	// AsLayer is an OCI layer.
+	AsLayer Form = iota
+	// AsUpper is what ReadUpper reads, with an entry for the root and for every parent.
+	AsUpper
+)
+
+type differ struct {
+	form    Form
+	archive *tar.Writer
+	// names are those of each file of the new tree that has to be written.
+	names map[*node][]string
+	// unwritten are the directories above the current path that the tar does not have yet.
+	unwritten []*tar.Header
+	// withContent are the files that wait for their archive to be read.
+	withContent map[int]map[int]*node
+}
+
+// Diff writes what turns from into to. archives are those that to was read from, of which it
+// streams each at most once. Equal trees give equal bytes.
+func Diff(w io.Writer, form Form, from, to *Tree, archives []Archive) error {
+	d := &differ{form: form, archive: tar.NewWriter(w), names: changedFiles(from, to), withContent: map[int]map[int]*node{}}
+	if form == AsUpper {
+		if err := d.archive.WriteHeader(d.header("/", impliedDirectory())); err != nil {
+			return err
+		}
+	}
+	if err := d.directory("/", from.root, to.root); err != nil {
+		return err
+	}
+	for _, number := range slices.Sorted(maps.Keys(d.withContent)) {
+		if err := d.copyContent(archives[number], d.withContent[number]); err != nil {
+			return err
+		}
+	}
+	return d.archive.Close()
+}
+
+// changedFiles takes a file whole, with all its names, since a link cannot reach into a lower layer.
+func changedFiles(from, to *Tree) map[*node][]string {
+	names := map[*node][]string{}
+	var order []*node
+	var visit func(dir string, n *node)
+	visit = func(dir string, n *node) {
+		for _, name := range slices.Sorted(maps.Keys(n.children)) {
+			if child := n.children[name]; child.isDir() {
+				visit(path.Join(dir, name), child)
+			} else if names[child] = append(names[child], path.Join(dir, name)); len(names[child]) == 1 {
+				order = append(order, child)
+			}
+		}
+	}
+	visit("/", to.root)
+	kept, stays := map[*node]bool{}, map[*node]bool{}
+	for _, n := range order {
+		stays[n] = true
+	}
+	for _, n := range order {
+		old := from.root.at(names[n][0])
+		// Of two files that were one, the original stays, or else the first.
+		isFree := old == n || (!kept[old] && !stays[old])
+		if same(old, n) && isFree && !slices.ContainsFunc(names[n], func(name string) bool { return from.root.at(name) != old }) {
+			kept[old] = true
+			delete(names, n)
+		}
+	}
+	return names
+}
+
+func same(old, n *node) bool {
+	if old == nil {
+		return false
+	}
+	// A tar may keep only whole seconds, which must not make all that was restored look new.
+	sameTime := old.modified.Equal(n.modified) || (n.modified.Nanosecond() == 0 && n.modified.Sub(old.modified).Abs() < time.Second)
+	return sameTime && old.kind == n.kind && old.mode == n.mode && old.uid == n.uid && old.gid == n.gid && old.sum == n.sum &&
+		old.target == n.target && old.major == n.major && old.minor == n.minor && maps.Equal(old.xattrs, n.xattrs)
+}
+
+func (d *differ) directory(dir string, old, now *node) error {
+	if old.isDir() {
+		for _, name := range slices.Sorted(maps.Keys(old.children)) {
+			if now.children[name] == nil {
+				if err := d.write(d.deletion(dir, name)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(now.children)) {
+		if strings.HasPrefix(name, whiteoutPrefix) {
+			return fmt.Errorf("%q: %w", path.Join(dir, name), errReservedName)
+		}
+		if err := d.entry(path.Join(dir, name), old.child(name), now.children[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *differ) entry(name string, old, n *node) error {
+	if n.isDir() {
+		d.unwritten = append(d.unwritten, d.header(name, n))
+		if !same(old, n) {
+			if err := d.write(); err != nil {
+				return err
+			}
+		}
+		err := d.directory(name, old, n)
+		d.unwritten = d.unwritten[:max(len(d.unwritten)-1, 0)]
+		return err
+	}
+	names := d.names[n]
+	switch {
+	case names == nil:
+		return nil
+	case n.size > 0:
+		if d.withContent[n.from.archive] == nil {
+			d.withContent[n.from.archive] = map[int]*node{}
+		}
+		d.withContent[n.from.archive][n.from.entry] = n
+		return d.write()
+	case name == names[0]:
+		return d.write(d.header(name, n))
+	}
+	return d.write(d.link(name, n))
+}
+
+// write puts the directories above the current path first.
+func (d *differ) write(headers ...*tar.Header) error {
+	headers, d.unwritten = slices.Concat(d.unwritten, headers), nil
+	for _, header := range headers {
+		if err := d.archive.WriteHeader(header); err != nil {
+			return fmt.Errorf("%q: %w", header.Name, err)
+		}
+	}
+	return nil
+}
+
+func (d *differ) copyContent(from Archive, wanted map[int]*node) error {
+	err := from.entries(func(index int, _ string, _ *tar.Header, content io.Reader) error {
+		n, hash := wanted[index], sha256.New()
+		if n == nil {
+			return nil
+		}
+		if err := d.write(d.header(d.names[n][0], n)); err != nil {
+			return err
+		}
+		if _, err := io.Copy(io.MultiWriter(d.archive, hash), content); err != nil {
+			return err
+		}
+		if !bytes.Equal(hash.Sum(nil), n.sum[:]) {
+			return errChanged
+		}
+		delete(wanted, index)
+		var links []*tar.Header
+		for _, name := range d.names[n][1:] {
+			links = append(links, d.link(name, n))
+		}
+		return d.write(links...)
+	})
+	if err == nil && len(wanted) > 0 {
+		return fmt.Errorf("the archive: %w", errChanged)
+	}
+	return err
+}
+
+func (d *differ) spell(name string) string {
+	if d.form == AsUpper {
+		return "." + name
+	}
+	return name[1:]
+}
+
+func (d *differ) header(name string, n *node) *tar.Header {
+	if n.isDir() && name != "/" {
+		name += "/"
+	}
+	return &tar.Header{
+		Format: tar.FormatPAX, Typeflag: n.kind, Name: d.spell(name), Linkname: n.target, Size: n.size, Mode: n.mode,
+		Uid: n.uid, Gid: n.gid, ModTime: n.modified, Devmajor: n.major, Devminor: n.minor, PAXRecords: n.xattrs,
+	}
+}
+
+func (d *differ) link(name string, n *node) *tar.Header {
+	header := d.header(name, n)
+	header.Typeflag, header.Linkname, header.Size, header.PAXRecords = tar.TypeLink, d.spell(d.names[n][0]), 0, nil
+	return header
+}
+
+func (d *differ) deletion(dir, name string) *tar.Header {
+	if d.form == AsUpper {
+		return d.header(path.Join(dir, name), &node{kind: tar.TypeChar, modified: time.Unix(0, 0)})
+	}
+	return d.header(path.Join(dir, whiteoutPrefix+name), &node{kind: tar.TypeReg, modified: time.Unix(0, 0)})
+}
