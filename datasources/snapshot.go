@@ -18,6 +18,7 @@ type snapshotModel struct {
 	tfschema.Entry
 	Digest types.String `tfsdk:"digest"`
 	tfschema.Version
+	tfschema.IsolaExport
 	Platform types.String `tfsdk:"platform"`
 	Versions types.List   `tfsdk:"versions"`
 }
@@ -46,7 +47,7 @@ func newSnapshot() datasource.DataSource {
 	return &source[snapshotModel]{
 		name:        "sandbox_snapshot",
 		description: "A snapshot or alias that a stack has published in a bucket.",
-		attributes: tfschema.EntryAttributes(tfschema.Computed).With(tfschema.VersionAttributes()).With(tfschema.Attributes{
+		attributes: tfschema.EntryAttributes(tfschema.Computed).With(tfschema.VersionAttributes()).With(tfschema.IsolaExportAttributes()).With(tfschema.Attributes{
 			"digest":   tfschema.Defaulted.String("The version to read. Default: the one that the name stands for."),
 			"platform": tfschema.Computed.String("What the version was baked for."),
 			"versions": tfschema.Computed.Objects("The versions that the bucket keeps, newest first.", versionAttributes()),
@@ -89,5 +90,7 @@ func (m *snapshotModel) read(ctx context.Context, diags *diag.Diagnostics, e *en
 		versions = append(versions, encodeVersion(in, version))
 	}
 	m.Versions = tfschema.ObjectList(ctx, diags, versionAttributes(), versions)
-	return nil
+	export, err := e.FindInIsola(ctx, in, found.Details)
+	m.IsolaExport = tfschema.EncodeIsolaExport(export)
+	return err
 }

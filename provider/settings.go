@@ -19,6 +19,7 @@ type settings struct {
 	DataDir      types.String `tfsdk:"data_dir"`
 	Local        types.Object `tfsdk:"local"`
 	Kubernetes   types.Object `tfsdk:"kubernetes"`
+	Isola        types.Object `tfsdk:"isola"`
 	RegistryAuth types.Map    `tfsdk:"registry_auth"`
 }
 
@@ -47,6 +48,7 @@ func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, re
 				"allow_unenforced_limits": optional.Bool("Run, with a warning, where CPU, memory and process limits cannot be enforced. Also `SANDBOX_ALLOW_UNENFORCED_LIMITS`. Default `false`."),
 			}),
 			"kubernetes": kubernetesAttribute(),
+			"isola":      optional.Object("Settings of the isola driver.", isolaAttributes()),
 			"registry_auth": optional.ObjectMap("Logins by registry host. Other hosts use Docker's configuration and credential helpers.", tfschema.Attributes{
 				"username": tfschema.Required.String("The user name."),
 				"password": password,
@@ -65,6 +67,7 @@ func (s settings) decode(ctx context.Context) engine.Config {
 		config.Local = engine.LocalConfig{Runtime: drivers.String(local.Runtime), AllowUnenforcedLimits: drivers.BoolPointer(local.AllowUnenforcedLimits)}
 	}
 	config.Kubernetes = decodeKubernetes(ctx, &drivers, s.Kubernetes)
+	config.Isola = decodeIsola(ctx, &drivers, s.Isola)
 	registries.Known(s.RegistryAuth)
 	for host, element := range s.RegistryAuth.Elements() {
 		if given := tfschema.Object[login](ctx, &registries, element); given != nil {

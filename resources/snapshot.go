@@ -98,6 +98,7 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, config tfs
 		model.Results = planned
 	}
 	saveSummary(ctx, diags, private, details)
+	r.export(baking, diags, &model, into, details)
 	diags.Append(state.Set(ctx, model)...)
 }
 
@@ -130,9 +131,11 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 		model.setPublished(ctx, &resp.Diagnostics, in, found.Details)
 		saveSummary(ctx, &resp.Diagnostics, resp.Private, found.Details)
 	}
+	r.refreshExport(ctx, &resp.Diagnostics, &model, in, found)
 	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 }
 
 func (r *snapshot) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	r.deleteExport(ctx, &resp.Diagnostics, req.State)
 	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindSnapshot)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema"
 )
 
@@ -20,6 +21,7 @@ type snapshotBucket struct{ base }
 
 var (
 	_ resource.ResourceWithValidateConfig = (*snapshotBucket)(nil)
+	_ resource.ResourceWithModifyPlan     = (*snapshotBucket)(nil)
 	_ resource.ResourceWithImportState    = (*snapshotBucket)(nil)
 )
 
@@ -27,6 +29,12 @@ type snapshotBucketModel struct {
 	URL          types.String `tfsdk:"url"`
 	CacheTTLDays types.Int64  `tfsdk:"cache_ttl_days"`
 	ForceDestroy types.Bool   `tfsdk:"force_destroy"`
+
+	IsolaHelmValues types.String `tfsdk:"isola_helm_values"`
+}
+
+func (m *snapshotBucketModel) compute() {
+	m.IsolaHelmValues = tfschema.OptionalString(engine.IsolaHelmValues(m.URL.ValueString()))
 }
 
 func (r *snapshotBucket) Schema(_ context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
@@ -40,6 +48,8 @@ func (r *snapshotBucket) Schema(_ context.Context, _ resource.SchemaRequest, res
 		"url":            url,
 		"cache_ttl_days": tfschema.Optional.Int64("How long a cached step stays after its last use. Default 14."),
 		"force_destroy":  tfschema.Optional.Bool("Destroy the bucket's contents even while it holds names. Default `false`."),
+
+		"isola_helm_values": tfschema.Computed.String("YAML that makes Isola's chart keep its snapshots in this bucket, without credentials. Null for a directory or a registry."),
 	}.Resource("A place for snapshots, templates and the step cache. It is created if it is missing. Destroy removes only what this provider put there.")
 }
 
@@ -50,6 +60,15 @@ func (r *snapshotBucket) ValidateConfig(ctx context.Context, req resource.Valida
 	d.Checked("url", model.URL, tfschema.CheckBucket)
 	d.AtLeast("cache_ttl_days", model.CacheTTLDays, 0)
 	d.Report(&resp.Diagnostics)
+}
+
+// ModifyPlan plans no change of its own, not even for a state from before isola_helm_values.
+func (r *snapshotBucket) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	var model snapshotBucketModel
+	if !req.Plan.Raw.IsNull() && tfschema.Collect(&resp.Diagnostics, req.Plan.Get(ctx, &model)) && model.IsolaHelmValues.IsUnknown() && !model.URL.IsUnknown() {
+		model.compute()
+		resp.Diagnostics.Append(resp.Plan.Set(ctx, model)...)
+	}
 }
 
 func (r *snapshotBucket) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
@@ -74,6 +93,7 @@ func (r *snapshotBucket) prepare(ctx context.Context, diags *diag.Diagnostics, p
 		err = opened.SetCacheTTLDays(ctx, *cmp.Or(days, new(bucket.DefaultCacheTTLDays)))
 	}
 	if tfschema.OK(diags, "Could not prepare the bucket", err) {
+		model.compute()
 		diags.Append(state.Set(ctx, model)...)
 	}
 }
@@ -94,6 +114,7 @@ func (r *snapshotBucket) Read(ctx context.Context, req resource.ReadRequest, res
 		days, err = opened.CacheTTLDays(ctx)
 	}
 	if refreshed(ctx, resp, err, bucket.ErrNotFound) {
+		model.compute()
 		model.CacheTTLDays = tfschema.RefreshedInt(model.CacheTTLDays, days, bucket.DefaultCacheTTLDays)
 		resp.Diagnostics.Append(resp.State.Set(ctx, model)...)
 	}

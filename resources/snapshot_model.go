@@ -37,6 +37,7 @@ type snapshotModel struct {
 	Timeouts timeouts.Value `tfsdk:"timeouts"`
 
 	tfschema.Version
+	tfschema.IsolaExport
 	BaseImage types.String `tfsdk:"base_image"`
 	Digest    types.String `tfsdk:"digest"`
 	Status    types.String `tfsdk:"status"`
@@ -79,7 +80,7 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 		})),
 	})
 	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).
-		With(tfschema.SecretsAttributes("the steps and checks that list them", true)).With(tfschema.Attributes{
+		With(tfschema.SecretsAttributes("the steps and checks that list them", true)).With(tfschema.IsolaExportAttributes()).With(tfschema.Attributes{
 		"image": tfschema.Defaulted.String("As an argument, the image to start from. As an attribute, always the finished snapshot, " +
 			"as a reference by digest for any `image` argument."),
 		"template":       optional.String("The template to start from. " + tfschema.TemplateDescription),

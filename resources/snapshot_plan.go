@@ -69,6 +69,7 @@ func (r *snapshot) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		diags.AddAttributeError(path.Root("image"), "Invalid image", "The snapshot must be baked again, but its image argument is its own last version. "+
 			"Take image out of ignore_changes: the base's tag is pinned anyway. To build on that version, use another name.")
 	}
+	model.IsolaExport = r.planExport(model, prior)
 	model.Secrets = tfschema.NoSecrets()
 	diags.Append(resp.Plan.Set(ctx, model)...)
 }

@@ -20,7 +20,7 @@ const (
 	VerbVigil = "vigil"
 	// VerbFerry takes a Residence's Name. It reads a Crossing as a line of JSON, and then frames: four
 	// bytes of length and the data, or FerryReceipt alone. It prints a line for each piece of the
-	// agent's stream: the piece in base64, or FerryParcel when the piece is in the next parcel.
+	// agent's stream: the piece in base64, or FerryParcel and its size when the piece is in the next parcel.
 	VerbFerry = "ferry"
 )
 

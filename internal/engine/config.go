@@ -25,6 +25,7 @@ type Config struct {
 	DataDir      string
 	Local        LocalConfig
 	Kubernetes   KubernetesConfig
+	Isola        IsolaConfig
 	RegistryAuth map[string]image.Login
 	Pending      Pending
 }

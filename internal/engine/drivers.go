@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 )
@@ -20,6 +21,7 @@ type driverKind struct {
 var driverKinds = []driverKind{
 	{local.Name, (*Engine).openLocal, nil},
 	{kubernetes.Name, (*Engine).openKubernetes, kubernetes.Lacks},
+	{isola.Name, (*Engine).openIsola, isola.Lacks},
 }
 
 // Drivers lists the values of the driver argument.

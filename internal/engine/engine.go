@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
@@ -32,6 +33,7 @@ type Engine struct {
 	config   Config
 	images   *image.Loader
 	keychain authn.Keychain
+	isola    *isola.Store
 	driver   func() (driver.Driver, error)
 	closer   atomic.Pointer[io.Closer]
 
@@ -59,7 +61,7 @@ func New(config Config) (*Engine, error) {
 	e.written.places = map[FilePlace]bool{}
 	e.images = &image.Loader{Registries: registries, OpenBucket: e.Bucket}
 	e.driver = sync.OnceValues(e.openDriver)
-	return e, nil
+	return e, e.setUpIsola()
 }
 
 // Launcher starts and finds sandboxes on the configured driver.
@@ -110,6 +112,10 @@ func (e *Engine) DefaultPlatform() (v1.Platform, error) {
 	}
 	if e.config.Driver == kubernetes.Name {
 		return v1.Platform{OS: "linux", Architecture: e.config.Kubernetes.Placement.Architecture()}, nil
+	}
+	if e.config.Driver == isola.Name {
+		capabilities, err := e.Capabilities(context.Background())
+		return capabilities.Platform, err
 	}
 	return v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, nil
 }

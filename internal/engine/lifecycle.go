@@ -153,11 +153,14 @@ func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box, tar
 	if err != nil {
 		return err
 	}
-	_, err = bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: io.Discard}.Bake(ctx, bake.Job{
+	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: io.Discard}.Bake(ctx, bake.Job{
 		Entry:  bucket.Entry{Name: target.Name, Description: "The files of " + box.ID() + " at its end.", Labels: box.Labels},
 		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: box.ID(), Stop: true}, Platform: platform, Compression: image.Zstd},
 		Mode:   bucket.Replace,
 	})
+	if err == nil {
+		_, err = e.ExportToIsola(ctx, into, details)
+	}
 	return err
 }
 

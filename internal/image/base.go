@@ -3,9 +3,6 @@ package image
 // baseAnnotation lets a driver that can only pull from a registry start a snapshot kept elsewhere.
 const baseAnnotation = "io.github.sandbox-iac.base"
 
-// InRegistry reports whether a container runtime could pull the reference.
-func (r Reference) InRegistry() bool { return r.transport == fromRegistry }
-
 // IsPullable reports whether the reference names fixed content in a registry.
 func (r Reference) IsPullable() bool { return r.InRegistry() && r.IsPinned() }
 

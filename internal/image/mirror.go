@@ -36,7 +36,7 @@ func (r *Registries) Mirror(ctx context.Context, image *Image, repository string
 	if pushed.config, err = json.Marshal(image.Config); err != nil {
 		return "", err
 	}
-	if pushed.manifest, err = encodeManifest(blobOf(pushed.config), image.Layers); err != nil {
+	if pushed.manifest, err = encodeManifest(blobOf(pushed.config), image.Layers, nil); err != nil {
 		return "", err
 	}
 	whole, err := partial.CompressedToImage(pushed)

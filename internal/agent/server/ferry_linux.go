@@ -90,7 +90,7 @@ func ferryOut(log io.Writer, stream *os.File, crossing agent.Crossing) error {
 			return nil
 		}
 		cipher.XORKeyStream(piece, piece)
-		line := agent.FerryParcel
+		line := fmt.Sprint(agent.FerryParcel, len(piece))
 		if len(piece) <= agent.FerryLineBytes {
 			line = base64.StdEncoding.EncodeToString(piece)
 		} else if err := os.WriteFile(crossing.Parcel(sent), piece, 0o600); err != nil {

@@ -1,6 +1,7 @@
 package drivertest
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -50,17 +51,17 @@ var commandTests = map[string]func(harness){
 	"settings are for one command": func(h harness) {
 		box := h.start("env: {A: template, PATH: '/t:$PATH'}")
 		const show = `echo "$FROM_IMAGE $A ${B-} $PATH $PWD $(id -un) $HOME" >/dev/stdout`
-		outcome := h.run(box, spec.Command{Run: show, Env: spec.Env{"A": "$x", "B": "b", "PATH": "$PATH:/c"}, Cwd: "/etc", User: "app"})
-		Equal(h, "first", outcome.Stdout.Text(), "yes $x b /t:/bin:/c /etc app /home/app\n")
+		outcome := h.run(box, spec.Command{Run: show, Env: spec.Env{"A": "$x", "B": "b", "PATH": "$PATH:/c"}, Cwd: "/etc", User: h.ifHas(driver.User, "app")})
+		Equal(h, "first", outcome.Stdout.Text(), "yes $x b /t:/bin:/c /etc "+cmp.Or(h.ifHas(driver.User, "app /home/app\n"), "root /root\n"))
 		Equal(h, "second", h.sh(box, show), "yes template  /t:/bin /workspace root /root\n")
 		_, err := box.Run(h.Context(), spec.Command{Run: "true", User: "stranger"}, runner.Options{})
-		Fails(h, err, `user "stranger" is not in the image`)
+		Fails(h, err, cmp.Or(h.ifHas(driver.User, `user "stranger" is not in the image`), "cannot enforce user"))
 		_, err = box.Run(h.Context(), spec.Command{Run: "true", Cwd: "/nowhere"}, runner.Options{})
 		Fails(h, err, `cwd "/nowhere" is not a directory`)
 	},
 	"code of any length runs": func(h harness) {
 		for _, interpreter := range []string{"[sh, -ec]", "[sh]"} {
-			box := h.start("user: nobody\nread_only_root: true\ninterpreter: " + interpreter)
+			box := h.start(h.confined() + "interpreter: " + interpreter)
 			for _, padding := range []int{0, 300_000} {
 				Equal(h, interpreter, h.run(box, spec.Command{Code: strings.Repeat("\n", padding) + "echo ran"}).Stdout.Text(), "ran\n")
 			}
@@ -83,7 +84,7 @@ var commandTests = map[string]func(harness){
 	"a timeout kills the tree and nothing else": func(h harness) {
 		box := h.start("command_timeout_seconds: 3")
 		h.sh(box, "sleep 9999 &")
-		outcome := h.run(box, spec.Command{Run: escapees + "echo so far; sleep 9999", User: "app"})
+		outcome := h.run(box, spec.Command{Run: escapees + "echo so far; sleep 9999", User: h.ifHas(driver.User, "app")})
 		Equal(h, "result", fmt.Sprint(outcome.TimedOut, outcome.ExitCode, outcome.Stdout.Text()), "true -1so far\n")
 		Fails(h, outcome.Err("it"), "timed out after 3s", "so far")
 		Equal(h, "survivors", h.sleepers(box), "1\n")

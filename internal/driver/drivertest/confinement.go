@@ -13,7 +13,10 @@ import (
 
 var confinementTests = map[string]func(harness){
 	"a read-only root": func(h harness) {
-		box := h.start("user: nobody\nread_only_root: true\nworking_dir: /etc")
+		box := h.startIfEnforced(driver.ReadOnlyRoot, "user: nobody\nread_only_root: true\nworking_dir: /etc")
+		if box == nil {
+			return
+		}
 		Equal(h, "user", h.sh(box, "id -un; test -s passwd; touch new /tmp/new"), "nobody\n")
 		if h.OneUser {
 			_, err := box.Run(h.Context(), spec.Command{Run: "true", User: "root"}, runner.Options{})
@@ -24,6 +27,9 @@ var confinementTests = map[string]func(harness){
 		Fails(h, box.Upload(h.Context(), runner.Destination{}, source.Files{Inline: map[string]string{"/opt/x": ""}}, nil), "read_only_root")
 	},
 	"root has no power over the host or the agent": func(h harness) {
+		if h.GuestAgent {
+			h.Skip("process 1 is not the driver's agent")
+		}
 		box := h.start("")
 		Contains(h, h.sh(box, "cat /proc/self/status"), "NoNewPrivs: 1", "Seccomp: 2")
 		for _, script := range []string{
@@ -84,7 +90,7 @@ var confinementTests = map[string]func(harness){
 		}
 	},
 	"sandboxes share nothing": func(h harness) {
-		first := h.start("command: [httpd, -f, -p, '80']\nready: nc localhost 80\nuser: nobody")
+		first := h.start("command: [httpd, -f, -p, '80']\nready: nc localhost 80\n" + h.ifHas(driver.User, "user: nobody"))
 		h.sh(first, "touch /workspace/mine /tmp/mine")
 		second := h.start("")
 		Equal(h, "seen", h.sh(second, "ls /workspace /tmp | grep -c mine || true; nc localhost 80 || echo closed; pidof httpd || echo none"), "0\nclosed\nnone\n")

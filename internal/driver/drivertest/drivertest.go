@@ -32,6 +32,8 @@ type Traits struct {
 	LateStorageLimit bool
 	// GVisor means that the kernel is not Linux. It has its own seccomp, and one memory limit for all its processes.
 	GVisor bool
+	// GuestAgent means that the agent is an ordinary process of root's, which the workload can inspect and kill.
+	GuestAgent bool
 }
 
 // Suite runs every test.
@@ -105,6 +107,19 @@ func (h harness) startIfEnforced(feature driver.Feature, settings string) *runne
 	_, err := h.Launch(h.Context(), runner.Request{Template: h.template(settings)})
 	Fails(h, err, "cannot enforce "+string(feature))
 	return nil
+}
+
+// ifHas leaves out what a test does not depend on, where the driver lacks it.
+func (h harness) ifHas(feature driver.Feature, text string) string {
+	if h.capabilities.Has(feature) {
+		return text
+	}
+	return ""
+}
+
+// confined is the settings of a strict template, as far as the driver has them.
+func (h harness) confined() string {
+	return h.ifHas(driver.User, "user: nobody\n") + h.ifHas(driver.ReadOnlyRoot, "read_only_root: true\n")
 }
 
 func (h harness) run(box *runner.Box, command spec.Command) runner.Outcome {

@@ -1,6 +1,7 @@
 package drivertest
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -82,6 +83,6 @@ sidecars: {client: {image: "`+h.base+`", env: {ROLE: client}}}`)
 			Fails(h, h.launch(runner.Request{Template: h.template(settings)}).WaitReady(h.Context()), want...)
 		}
 		_, err := h.Launch(h.Context(), runner.Request{Template: h.template("user: stranger")})
-		Fails(h, err, `user "stranger"`)
+		Fails(h, err, cmp.Or(h.ifHas(driver.User, `user "stranger"`), "cannot enforce user"))
 	},
 }

@@ -1,10 +1,12 @@
 package drivertest
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
@@ -31,9 +33,9 @@ var secretTests = map[string]func(harness){
 		box := h.start("")
 		const look = "cat /etc/group; stat -c '%a %u' /etc/group; ls -A /etc /root /"
 		before := h.sh(box, look)
-		output, err := h.withFiles(box, spec.Command{Run: "cat /etc/group /opt/a/b; stat -Lc ' %a %u' /opt/a/b", User: "app"}, "/etc/group", "/opt/a/b")
+		output, err := h.withFiles(box, spec.Command{Run: "cat /etc/group /opt/a/b; stat -Lc ' %a %u' /opt/a/b", User: h.ifHas(driver.User, "app")}, "/etc/group", "/opt/a/b")
 		Must(h, err)
-		Equal(h, "while it runs", output, secretValue+secretValue+" 400 1000\n")
+		Equal(h, "while it runs", output, secretValue+secretValue+" 400 "+cmp.Or(h.ifHas(driver.User, "1000"), "0")+"\n")
 		Equal(h, "afterwards", h.sh(box, look), before)
 
 		_, err = h.withFiles(box, spec.Command{Run: "true"}, "/opt/a/b", "/etc")
@@ -59,7 +61,10 @@ var secretTests = map[string]func(harness){
 		}
 	},
 	"a secret file under a read-only root": func(h harness) {
-		box := h.start("user: nobody\nread_only_root: true")
+		box := h.startIfEnforced(driver.ReadOnlyRoot, "user: nobody\nread_only_root: true")
+		if box == nil {
+			return
+		}
 		output, err := h.withFiles(box, spec.Command{Run: "cat /run/secrets/a /tmp/b c"}, "/run/secrets/a", "/tmp/b", "/workspace/c")
 		Must(h, err)
 		Equal(h, "content", output, strings.Repeat(secretValue, 3))
@@ -75,6 +80,9 @@ var secretTests = map[string]func(harness){
 		_, err = h.withFiles(box, spec.Command{Run: "true"}, "/key")
 		Must(h, err)
 		Equal(h, "content", h.sh(box, "cat /key"), secretValue)
+		if !h.capabilities.Has(driver.User) {
+			return
+		}
 		Contains(h, h.run(box, spec.Command{Run: "cat /key", User: "app"}).Stderr.Text(), "Permission denied")
 		_, err = h.withFiles(box, spec.Command{Run: "true", User: "app"}, "/key")
 		Fails(h, err, "choose another path")

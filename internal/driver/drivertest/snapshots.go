@@ -118,7 +118,7 @@ var snapshotTests = map[string]func(harness){
 		}
 	},
 	"changes hold what was written and nothing else": func(h harness) {
-		box := h.start("read_only_root: true\ncommand: [sh, -c, 'while :; do date >>log; done']\nready: test -s log")
+		box := h.start(h.ifHas(driver.ReadOnlyRoot, "read_only_root: true\n") + "command: [sh, -c, 'while :; do date >>log; done']\nready: test -s log")
 		h.sh(box, "touch /tmp/left-out /dev/shm/left-out")
 		Equal(h, "while it runs", fmt.Sprint(h.changes(box)), "[workspace/ workspace/log]")
 		h.sh(box, "rm log; for i in $(seq 600); do test -s log && exit; sleep 0.1; done; false") // it carries on

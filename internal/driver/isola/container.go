@@ -42,8 +42,8 @@ func (c *container) lodge(ctx context.Context, helper []byte) error {
 	if err != nil {
 		return fmt.Errorf("uploading the agent to container %q: %w", c.place.Container, err)
 	}
-	// An upload cannot be run as it is. A command of its own, so that no ferry can come too early.
-	_, err = c.place.Run(ctx, gateway.CommandSpec{Args: []string{"chmod", "755", resident.Dir, resident.Program}, Cwd: "/", TimeoutSeconds: choreSeconds})
+	// An upload is never executable.
+	_, err = c.place.Run(ctx, gateway.CommandSpec{Args: []string{"chmod", "755", resident.Program}, Cwd: "/", TimeoutSeconds: choreSeconds})
 	if err != nil {
 		return fmt.Errorf("running chmod in container %q, which needs /bin/sh, chmod and sleep: %w", c.place.Container, err)
 	}

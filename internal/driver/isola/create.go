@@ -168,7 +168,7 @@ func (s *sandbox) boot(ctx context.Context, config driver.Config, helper []byte)
 	}
 	s.holdLease()
 	startedAt := time.Now().UTC()
-	if err := s.setTerms(ctx, agent.Terms{Lease: new(resident.Lease), Lifetime: &config.Lifetime, Keep: new(config.Metadata.Termination != nil)}); err != nil {
+	if err := s.setTerms(ctx, agent.Terms{Lease: &s.driver.lease, Lifetime: &config.Lifetime, Keep: new(config.Metadata.Termination != nil)}); err != nil {
 		return err
 	}
 	for _, settings := range config.Containers {

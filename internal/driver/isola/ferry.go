@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strconv"
 	"sync"
 	"time"
 
@@ -38,7 +39,7 @@ type ferry struct {
 	wake   chan struct{}
 }
 
-func openFerry(ctx context.Context, place gateway.Place) (io.ReadWriteCloser, error) {
+func (d *isolaDriver) openFerry(ctx context.Context, place gateway.Place) (io.ReadWriteCloser, error) {
 	command, err := place.Start(ctx, gateway.CommandSpec{Args: []string{resident.Program, agent.VerbFerry, place.Container}, Cwd: "/"})
 	if err != nil {
 		return nil, err
@@ -55,10 +56,10 @@ func openFerry(ctx context.Context, place gateway.Place) (io.ReadWriteCloser, er
 	f.PipeReader, received = io.Pipe()
 	context.AfterFunc(f.ctx, func() { received.CloseWithError(context.Cause(f.ctx)) })
 	go func() { f.stop(f.receive(received)) }()
-	go func() {
+	d.ferries.Go(func() {
 		f.stop(f.send())
 		f.dismiss()
-	}()
+	})
 	return f, nil
 }
 
@@ -129,9 +130,9 @@ func (f *ferry) receive(w io.Writer) error {
 			return err
 		}
 		var piece []byte
-		if line = bytes.TrimSpace(line); string(line) == agent.FerryParcel {
-			piece, err = f.place.ReadFile(f.ctx, f.crossing.Parcel(parcels), agent.FerryParcelBytes)
-			f.queue(agent.FerryReceipt, nil)
+		line = bytes.TrimSpace(line)
+		if size, isParcel := bytes.CutPrefix(line, []byte(agent.FerryParcel)); isParcel {
+			piece, err = f.fetch(parcels, string(size))
 			parcels++
 		} else {
 			piece, err = base64.StdEncoding.AppendDecode(nil, line)
@@ -144,4 +145,14 @@ func (f *ferry) receive(w io.Writer) error {
 			return err
 		}
 	}
+}
+
+// fetch checks the size, since a download that was cut can look whole.
+func (f *ferry) fetch(number int, size string) ([]byte, error) {
+	parcel, err := f.place.ReadFile(f.ctx, f.crossing.Parcel(number), agent.FerryParcelBytes)
+	if err == nil && strconv.Itoa(len(parcel)) != size {
+		return nil, errors.New("a download from the sandbox was cut")
+	}
+	f.queue(agent.FerryReceipt, nil)
+	return parcel, err
 }

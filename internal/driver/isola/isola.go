@@ -9,12 +9,16 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola/gateway"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 )
 
 // Name is the value of the provider's driver argument, and the start of every ID.
@@ -33,7 +37,9 @@ type isolaDriver struct {
 	gateway *gateway.Client
 	// gatewayID is in every ID. The API has nothing else that tells installations apart.
 	gatewayID string
+	lease     time.Duration
 	sweepOnce sync.Once
+	ferries   sync.WaitGroup
 
 	mu           sync.Mutex
 	capabilities *driver.Capabilities
@@ -51,7 +57,7 @@ func New(options Options) (driver.Driver, error) {
 		return nil, fmt.Errorf("isola.url %w", err)
 	}
 	sum := sha256.Sum256([]byte(client.URL))
-	return &isolaDriver{Options: options, gateway: client, gatewayID: fmt.Sprintf("%x", sum[:4]), known: map[string]*sandbox{}}, nil
+	return &isolaDriver{Options: options, gateway: client, gatewayID: fmt.Sprintf("%x", sum[:4]), lease: resident.Lease, known: map[string]*sandbox{}}, nil
 }
 
 var idPattern = regexp.MustCompile(`^` + Name + `-([0-9a-f]{8})-([a-z0-9][a-z0-9.-]{0,46})$`)
@@ -177,3 +183,21 @@ func (d *isolaDriver) forget(remote string) {
 
 // ClearCache has nothing to do: images are cached by the cluster's nodes.
 func (d *isolaDriver) ClearCache(context.Context) error { return nil }
+
+// Close hangs up, which spares each sandbox a ferry that would wait a minute for more.
+func (d *isolaDriver) Close() error {
+	d.mu.Lock()
+	known := slices.Collect(maps.Keys(d.known))
+	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	go func() {
+		defer cancel()
+		for _, remote := range known {
+			d.forget(remote)
+		}
+		d.ferries.Wait()
+	}()
+	<-ctx.Done()
+	return nil
+}

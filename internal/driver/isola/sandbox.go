@@ -44,7 +44,7 @@ func newSandbox(d *isolaDriver, remote gateway.Sandbox) (*sandbox, error) {
 	for i := 0; err == nil && i < len(listed); i++ {
 		c := &container{sandbox: s, place: d.gateway.In(remote.ID, listed[i].Name)}
 		c.pulled, s.seal, err = unseal(listed[i].Image)
-		c.link = agent.NewLink(func(ctx context.Context) (io.ReadWriteCloser, error) { return openFerry(ctx, c.place) }, s.seal.key(), s.isFinal)
+		c.link = agent.NewLink(func(ctx context.Context) (io.ReadWriteCloser, error) { return d.openFerry(ctx, c.place) }, s.seal.key(), s.isFinal)
 		c.Container = resident.Container{Client: c.link.Client(), Metadata: s.born}
 		s.containers[listed[i].Name] = c
 	}
@@ -157,7 +157,7 @@ func (s *sandbox) holdLease() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopLease = resident.KeepAlive(func(ctx context.Context) {
-		_ = s.setTerms(ctx, agent.Terms{Lease: new(resident.Lease)}) // a lease outlasts several attempts
+		_ = s.setTerms(ctx, agent.Terms{Lease: &s.driver.lease}) // a lease outlasts several attempts
 	})
 }
 
@@ -183,7 +183,7 @@ func (s *sandbox) Container(name string) (driver.Container, error) {
 	if c, ok := s.containers[name]; ok {
 		return c, nil
 	}
-	return nil, fmt.Errorf("the sandbox has no container %q; %s", name, spec.Suggest(name, slices.Sorted(maps.Keys(s.containers))))
+	return nil, driver.NoContainer(name, slices.Sorted(maps.Keys(s.containers)))
 }
 
 func (s *sandbox) release() {

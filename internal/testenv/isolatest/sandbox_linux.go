@@ -1,0 +1,286 @@
+package isolatest
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+type containerBody struct {
+	Name      string                       `json:"name"`
+	Image     string                       `json:"image"`
+	Command   []string                     `json:"command,omitempty"`
+	Env       spec.Env                     `json:"env,omitempty"`
+	Snapshot  string                       `json:"rootfsSnapshotName,omitempty"`
+	Resources map[string]map[string]string `json:"resources,omitempty"`
+}
+
+type sandboxBody struct {
+	ID      string `json:"id"`
+	Status  string `json:"status"`
+	Created string `json:"creationTimestamp"`
+	Pod     struct {
+		Containers []containerBody `json:"containers"`
+	} `json:"podTemplate"`
+	Network *struct {
+		Internet    bool     `json:"allowInternetEgress,omitempty"`
+		CIDRs       []string `json:"allowedEgressCIDRs,omitempty"`
+		Nameservers []string `json:"nameservers,omitempty"`
+		ClusterDNS  bool     `json:"allowClusterDNS,omitempty"`
+		IPv6        bool     `json:"allowIPv6Egress,omitempty"`
+	} `json:"network,omitempty"`
+	Timeout        int64 `json:"timeoutSeconds,omitempty"`
+	StartupTimeout int64 `json:"startupTimeoutSeconds"`
+	Termination    *struct {
+		Type     string `json:"type"`
+		Snapshot *struct {
+			Name string `json:"snapshotName"`
+		} `json:"snapshotRootfs,omitempty"`
+	} `json:"terminationPolicy,omitempty"`
+}
+
+type sandbox struct {
+	sandboxBody
+	// asked is set by the first GET, which finds nothing, as a cache that lags would not.
+	asked    bool
+	env      map[string]spec.Env
+	end      context.CancelFunc
+	running  driver.Sandbox
+	commands map[string]*command
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:22]) }
+
+func now() string { return time.Now().UTC().Format(time.RFC3339) }
+
+func (g *standIn) create(w http.ResponseWriter, r *http.Request) error {
+	body, err := decode[sandboxBody](r, sandboxRequest)
+	if err != nil {
+		return err
+	}
+	s := &sandbox{sandboxBody: body, env: map[string]spec.Env{}, commands: map[string]*command{}}
+	s.ID, s.Status, s.Created, s.StartupTimeout = newID(), "Pending", now(), cmp.Or(s.StartupTimeout, 90)
+	if policy := s.Termination; policy != nil {
+		if takes := policy.Type == "SnapshotRootfs"; takes != (policy.Snapshot != nil) || (takes && len(s.Pod.Containers) > 1) {
+			return invalid(broken("body.terminationPolicy", "a snapshot needs its type, its settings and a single container"))
+		} else if takes {
+			policy.Snapshot.Name = cmp.Or(policy.Snapshot.Name, s.ID)
+		}
+	}
+	for i := range s.Pod.Containers {
+		c := &s.Pod.Containers[i]
+		c.Name = cmp.Or(c.Name, fmt.Sprint("sandbox", i))
+		s.env[c.Name], c.Env = c.Env, nil // it is never shown again
+		for _, amounts := range c.Resources {
+			for kind, written := range amounts {
+				amount, err := resource.ParseQuantity(written)
+				if err != nil {
+					return refuse(http.StatusBadRequest, "a quantity is not valid")
+				}
+				amounts[kind] = amount.String()
+			}
+		}
+	}
+	ctx, end := context.WithCancel(g.ctx)
+	s.end, body = end, s.sandboxBody
+	g.locked(func() { g.sandboxes[s.ID] = s })
+	g.work.Go(func() { g.live(ctx, s) })
+	return reply(w, http.StatusCreated, body)
+}
+
+// live is what Isola's operator does, from a sandbox's start to its deletion.
+func (g *standIn) live(ctx context.Context, s *sandbox) {
+	startup := time.AfterFunc(time.Duration(s.StartupTimeout)*time.Second, s.end)
+	if s.Timeout > 0 {
+		defer time.AfterFunc(time.Duration(s.Timeout)*time.Second, s.end).Stop()
+	}
+	running, err := g.launch(ctx, s)
+	startup.Stop()
+	if err == nil {
+		g.locked(func() { s.Status, s.running = "Running", running })
+		err = g.awaitContainers(ctx, s)
+	}
+	if ctx.Err() == nil {
+		g.t.Logf("the stand-in's sandbox %s has ended: %v", s.ID, err)
+		g.locked(func() { s.Status = map[bool]string{true: "Succeeded", false: "Failed"}[err == nil] })
+	} else if s.Termination != nil && s.Termination.Snapshot != nil && s.running != nil && g.ctx.Err() == nil {
+		_ = g.capture(s, s.Pod.Containers[0].Name, s.Termination.Snapshot.Name) // a failure does not stop the deletion
+	}
+	if running != nil {
+		if err := g.local.Delete(context.WithoutCancel(ctx), running.ID()); err != nil {
+			g.t.Error(err)
+		}
+	}
+	<-ctx.Done()
+	g.locked(func() { delete(g.sandboxes, s.ID) })
+}
+
+// launch returns what it has started, even with an error.
+func (g *standIn) launch(ctx context.Context, s *sandbox) (driver.Sandbox, error) {
+	policy, err := s.policy()
+	if err != nil {
+		return nil, err
+	}
+	config := driver.Config{Policy: policy}
+	for _, c := range s.Pod.Containers {
+		pulled, err := g.images.LoadText(ctx, c.Image, v1.Platform{OS: "linux", Architecture: runtime.GOARCH})
+		for ; err != nil || (c.Snapshot != "" && !exists(g.path(c.Snapshot))); time.Sleep(20 * time.Millisecond) {
+			if ctx.Err() != nil { // what is missing keeps it Pending until then
+				return nil, ctx.Err()
+			}
+		}
+		amount := func(kind string) *resource.Quantity {
+			return new(resource.MustParse(cmp.Or(c.Resources["limits"][kind], "0")))
+		}
+		config.Containers = append(config.Containers, driver.ContainerConfig{
+			Name: c.Name, Image: pulled,
+			Limits: spec.Limits{
+				CPU: spec.Millicores(amount("cpu").MilliValue()), Memory: spec.Bytes(amount("memory").Value()), EphemeralStorage: spec.Bytes(amount("ephemeralStorage").Value()),
+			},
+			Boot: agent.Boot{
+				User: pulled.Config.Config.User, WorkingDir: "/", AllowExecute: true, OutputBytes: 64 << 10,
+				Env: spec.ImageEnv(pulled.Config.Config.Env).With(s.env[c.Name]).With(spec.Env{"ISOLA_CONTAINER_NAME": c.Name}).Pairs(),
+			},
+		})
+	}
+	running, err := g.local.Create(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range s.Pod.Containers {
+		container, err := running.Container(c.Name)
+		if err != nil {
+			return running, err
+		}
+		if c.Snapshot != "" {
+			err = g.restore(ctx, container, c.Snapshot)
+		}
+		if hosts, _ := container.Describe(ctx, "/etc/hosts"); err == nil && hosts.Size == 0 { // as a kubelet provides
+			err = write(ctx, container, "0:0", "/etc/hosts", 0o644, []byte("127.0.0.1 localhost\n::1 localhost\n"))
+		}
+		process := agent.ProcessSpec{ID: agent.MainProcess, Argv: c.Command, Background: true}
+		if len(c.Command) == 0 {
+			process.Argv = []string{"sleep", "infinity"}
+		}
+		if err == nil {
+			_, err = container.Start(ctx, process, nil)
+		}
+		if err != nil {
+			return running, err
+		}
+	}
+	return running, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (s *sandbox) policy() (*spec.Policy, error) {
+	if s.Network == nil {
+		return nil, nil
+	}
+	policy := &spec.Policy{AllowInternetEgress: s.Network.Internet, AllowIPv6Egress: s.Network.IPv6}
+	for _, written := range s.Network.CIDRs {
+		cidr, err := netip.ParsePrefix(written)
+		if err != nil || cidr.Addr().IsPrivate() || cidr.Addr().IsLinkLocalUnicast() || cidr.Addr().Is4In6() {
+			return nil, fmt.Errorf("%s is a range that stays closed", written)
+		}
+		policy.AllowedEgressCIDRs = append(policy.AllowedEgressCIDRs, cidr)
+	}
+	return policy, nil
+}
+
+func (g *standIn) awaitContainers(ctx context.Context, s *sandbox) (err error) {
+	for _, c := range s.Pod.Containers {
+		container, _ := s.running.Container(c.Name) // launch has found it
+		state, waitErr := container.Wait(ctx, agent.MainProcess)
+		if waitErr == nil && state.ExitCode != 0 {
+			waitErr = fmt.Errorf("%s exited with code %d", c.Name, state.ExitCode)
+		}
+		err = errors.Join(err, waitErr)
+	}
+	return err
+}
+
+var errNoSandbox = refuse(http.StatusNotFound, "there is no such sandbox")
+
+func (g *standIn) get(w http.ResponseWriter, r *http.Request) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := g.sandboxes[r.PathValue("sandbox")]
+	if s == nil {
+		return errNoSandbox
+	} else if !s.asked {
+		s.asked = true
+		return errNoSandbox
+	}
+	return reply(w, http.StatusOK, s.sandboxBody)
+}
+
+func (g *standIn) list(w http.ResponseWriter, _ *http.Request) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var listed []map[string]string
+	for _, s := range g.sandboxes {
+		if s.asked {
+			listed = append(listed, map[string]string{"id": s.ID, "status": s.Status, "creationTimestamp": s.Created})
+		}
+	}
+	return reply(w, http.StatusOK, map[string][]map[string]string{"sandboxes": listed})
+}
+
+func (g *standIn) delete(w http.ResponseWriter, r *http.Request) error {
+	g.locked(func() {
+		if s := g.sandboxes[r.PathValue("sandbox")]; s != nil {
+			s.Status = "Terminating"
+			s.end()
+		}
+	})
+	return done(w, nil)
+}
+
+func (g *standIn) runningSandbox(r *http.Request) (*sandbox, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch s := g.sandboxes[r.PathValue("sandbox")]; {
+	case s == nil:
+		return nil, errNoSandbox
+	case s.Status != "Running":
+		return nil, refuse(http.StatusConflict, "the sandbox is not running")
+	default:
+		return s, nil
+	}
+}
+
+func (g *standIn) container(r *http.Request) (*sandbox, driver.Container, error) {
+	s, err := g.runningSandbox(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	name := r.URL.Query().Get("container")
+	if len(s.Pod.Containers) == 1 {
+		name = cmp.Or(name, s.Pod.Containers[0].Name)
+	}
+	container, err := s.running.Container(name)
+	if err != nil {
+		return nil, nil, refuse(http.StatusBadRequest, "there is no such container")
+	}
+	return s, container, nil
+}
