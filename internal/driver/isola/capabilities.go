@@ -74,6 +74,8 @@ func (d *isolaDriver) refuse(demand driver.Demand) error {
 	}
 	if demand.Purpose == driver.ForBake {
 		problems.Check("", d.Store.need("a step"))
+	} else if reference, err := image.ParseReference(t.Image); err == nil && !reference.InRegistry() {
+		problems.Check("", d.Store.need(notInRegistry))
 	}
 	return problems.Err()
 }

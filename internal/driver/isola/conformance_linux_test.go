@@ -2,6 +2,8 @@ package isola_test
 
 import (
 	"io"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -34,8 +36,34 @@ func newLauncher(t *testing.T, at *isolatest.Installation, url string) runner.La
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	at := isolatest.Find(t)
+	t.Run("the gateway rejects what its API does not allow", func(t *testing.T) { checkRejections(t, at.URL(t, nil)) })
 	live := at.Dir == ""
 	drivertest.Suite(t, func(t *testing.T) driver.Driver { return newLauncher(t, at, at.URL(t, nil)).Driver }, drivertest.Traits{
 		LateStorageLimit: true, GuestAgent: true, ProvidesHosts: true, HasInterface: live, GVisor: live,
 	})
+}
+
+// The stand-in is worth something only if it is as strict as Isola. With ISOLA_URL this shows whether it is.
+func checkRejections(t *testing.T, url string) {
+	const pod = `"podTemplate":{"containers":[{"image":"x"}]}`
+	for location, sent := range map[string][2]string{
+		"body.podTemplate":                    {"sandboxes", `{}`},
+		"body.labels":                         {"sandboxes", `{` + pod + `,"labels":{}}`},
+		"body.timeoutSeconds":                 {"sandboxes", `{` + pod + `,"timeoutSeconds":0}`},
+		"body.podTemplate.containers[0].name": {"sandboxes", `{"podTemplate":{"containers":[{"image":"x","name":"A"}]}}`},
+		"body.network.allowedEgressCIDRs":     {"sandboxes", `{` + pod + `,"network":{"allowedEgressCIDRs":[""` + strings.Repeat(`,""`, 16) + `]}}`},
+		"body.terminationPolicy":              {"sandboxes", `{` + pod + `,"terminationPolicy":{"type":"SnapshotRootfs"}}`},
+		"body.snapshotName":                   {"rootfs-snapshots", `{"sandboxId":"a","snapshotName":"` + strings.Repeat("a", 60) + `"}`},
+		"body.args":                           {"sandboxes/a/commands", `{"args":[]}`},
+		"path.command":                        {"sandboxes/a/commands/b/stdin", ""},
+		"query.path":                          {"sandboxes/a/filesystem", ""},
+	} {
+		response, err := http.Post(url+"/v1/"+sent[0], "application/json", strings.NewReader(sent[1]))
+		Must(t, err)
+		body, err := io.ReadAll(response.Body)
+		Must(t, err)
+		Must(t, response.Body.Close())
+		Equal(t, location, response.StatusCode, http.StatusUnprocessableEntity)
+		Contains(t, string(body), `"location":"`+strings.Split(location, ".")[0])
+	}
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
+const notInRegistry = "an image that is not in a registry"
+
 // A start is an image as Isola takes it: one to pull, and perhaps a snapshot to restore over that.
 type start struct {
 	base     *image.Image
@@ -48,7 +50,7 @@ func (s *Store) prepare(ctx context.Context, container driver.ContainerConfig, m
 	case !restores:
 		return from, nil
 	}
-	if err := s.need("an image that is not in a registry"); err != nil {
+	if err := s.need(notInRegistry); err != nil {
 		return from, err
 	}
 	from.snapshot = keptName(from.base, wanted)
