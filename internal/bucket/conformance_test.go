@@ -53,6 +53,7 @@ var everyStore = []conformanceTest{
 	{"a missing bucket reads as empty", testMissingBucket},
 	{"blobs", testBlobs},
 	{"names", testNames},
+	{"plain objects", testObjects},
 	{"a lost blob is noticed and repaired", testRepair},
 	{"a newer format is refused", testNewerFormat},
 	{"a long listing", testLongListing},

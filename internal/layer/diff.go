@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -24,6 +25,8 @@ const (
 	// AsUpper is what ReadUpper reads, with an entry for the root and for every parent.
 	AsUpper
 )
+
+var errReplaced = errors.New("the archive changed while it was read")
 
 type differ struct {
 	form    Form
@@ -170,7 +173,7 @@ func (d *differ) copyContent(from Archive, wanted map[int]*node) error {
 			return err
 		}
 		if !bytes.Equal(hash.Sum(nil), n.sum[:]) {
-			return errChanged
+			return errReplaced
 		}
 		delete(wanted, index)
 		var links []*tar.Header
@@ -180,7 +183,7 @@ func (d *differ) copyContent(from Archive, wanted map[int]*node) error {
 		return d.write(links...)
 	})
 	if err == nil && len(wanted) > 0 {
-		return fmt.Errorf("the archive: %w", errChanged)
+		return errReplaced
 	}
 	return err
 }

@@ -2,7 +2,6 @@
 package layer
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -46,8 +45,6 @@ func rooted(name string) (string, error) {
 	}
 	return path.Clean("/" + name), nil
 }
-
-var errChanged = errors.New("it changed while it was read")
 
 var errReservedName = fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
 

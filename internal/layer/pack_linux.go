@@ -19,6 +19,7 @@ type packer struct {
 	root        string
 	opaqueXattr string
 	firstLink   map[fileIdentity]string
+	inheritance inheritance
 	budget      budget
 	xattrs      xattrs
 	buffer      []byte
@@ -39,7 +40,7 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 }
 
 func newPacker(w io.Writer, root string) *packer {
-	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, buffer: make([]byte, copyBufferBytes)}
+	return &packer{archive: tar.NewWriter(w), root: root, firstLink: map[fileIdentity]string{}, inheritance: inheritance{}, buffer: make([]byte, copyBufferBytes)}
 }
 
 // A fileIdentity has more than the inode, which an overlay can show for two files.
@@ -175,13 +176,19 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 			return false, err
 		case name == p.opaqueXattr:
 			opaque = value == "y"
-		case header.PAXRecords == nil:
-			header.PAXRecords = map[string]string{xattrRecord + name: value}
 		default:
-			header.PAXRecords[xattrRecord+name] = value
+			addXattr(header, name, value)
 		}
 	}
+	p.inheritance.undo(header)
 	return opaque, nil
+}
+
+func addXattr(header *tar.Header, name, value string) {
+	if header.PAXRecords == nil {
+		header.PAXRecords = map[string]string{}
+	}
+	header.PAXRecords[xattrRecord+name] = value
 }
 
 func (p *packer) marker(name string) error {
@@ -195,6 +202,8 @@ func (p *packer) write(header *tar.Header) error {
 	return p.archive.WriteHeader(header)
 }
 
+var errChanged = errors.New("it changed while it was read, or, under an old gVisor, was written through another hard link")
+
 func (p *packer) content(path string, listed *unix.Stat_t) error {
 	// O_NONBLOCK: a live sandbox could have put a FIFO there since the Lstat.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -206,15 +215,16 @@ func (p *packer) content(path string, listed *unix.Stat_t) error {
 	if err := unix.Fstat(fd, &opened); err != nil {
 		return err
 	}
-	if opened.Ino != listed.Ino || opened.Mode != listed.Mode {
+	if opened.Mode != listed.Mode || opened.Size != listed.Size { // not the inode, which gVisor makes up
 		return errChanged
 	}
 	for left := listed.Size; left > 0; {
-		n, err := unix.Read(fd, p.buffer[:min(left, int64(len(p.buffer)))])
+		// One byte more, to notice a size that is out of date.
+		n, err := unix.Read(fd, p.buffer[:min(left+1, int64(len(p.buffer)))])
 		if err != nil {
 			return err
 		}
-		if n == 0 {
+		if n == 0 || int64(n) > left {
 			return errChanged
 		}
 		if _, err := p.archive.Write(p.buffer[:n]); err != nil {
