@@ -29,8 +29,8 @@ type Objects interface {
 	Written(ctx context.Context, folder string) (map[string]time.Time, error)
 }
 
-// Objects does no I/O.
-func (l Location) Objects() (Objects, error) {
+// Files does no I/O.
+func (l Location) Files() (Objects, error) {
 	dialects := map[scheme]dialect{schemeS3: s3Dialect{}, schemeGCS: gcsDialect{}, schemeAzure: azureDialect{}}
 	switch l.scheme {
 	case schemeFile:

@@ -29,8 +29,9 @@ const (
 var errReplaced = errors.New("the archive changed while it was read")
 
 type differ struct {
-	form    Form
-	archive *tar.Writer
+	form        Form
+	archive     *tar.Writer
+	inheritance inheritance
 	// names are those of each file of the new tree that has to be written.
 	names map[*node][]string
 	// unwritten are the directories above the current path that the tar does not have yet.
@@ -42,7 +43,7 @@ type differ struct {
 // Diff writes what turns from into to. archives are those that to was read from, of which it
 // streams each at most once. Equal trees give equal bytes.
 func Diff(w io.Writer, form Form, from, to *Tree, archives []Archive) error {
-	d := &differ{form: form, archive: tar.NewWriter(w), names: changedFiles(from, to), withContent: map[int]map[int]*node{}}
+	d := &differ{form: form, archive: tar.NewWriter(w), inheritance: inheritance{}, names: changedFiles(from, to), withContent: map[int]map[int]*node{}}
 	if form == AsUpper {
 		if err := d.archive.WriteHeader(d.header("/", impliedDirectory())); err != nil {
 			return err
@@ -153,6 +154,9 @@ func (d *differ) entry(name string, old, n *node) error {
 func (d *differ) write(headers ...*tar.Header) error {
 	headers, d.unwritten = slices.Concat(d.unwritten, headers), nil
 	for _, header := range headers {
+		if d.form == AsLayer && !strings.HasPrefix(path.Base(header.Name), whiteoutPrefix) {
+			d.inheritance.undo(header)
+		}
 		if err := d.archive.WriteHeader(header); err != nil {
 			return fmt.Errorf("%q: %w", header.Name, err)
 		}
@@ -201,7 +205,7 @@ func (d *differ) header(name string, n *node) *tar.Header {
 	}
 	return &tar.Header{
 		Format: tar.FormatPAX, Typeflag: n.kind, Name: d.spell(name), Linkname: n.target, Size: n.size, Mode: n.mode,
-		Uid: n.uid, Gid: n.gid, ModTime: n.modified, Devmajor: n.major, Devminor: n.minor, PAXRecords: n.xattrs,
+		Uid: n.uid, Gid: n.gid, ModTime: n.modified, Devmajor: n.major, Devminor: n.minor, PAXRecords: maps.Clone(n.xattrs),
 	}
 }
 

@@ -184,13 +184,6 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 	return opaque, nil
 }
 
-func addXattr(header *tar.Header, name, value string) {
-	if header.PAXRecords == nil {
-		header.PAXRecords = map[string]string{}
-	}
-	header.PAXRecords[xattrRecord+name] = value
-}
-
 func (p *packer) marker(name string) error {
 	return p.write(&tar.Header{Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: name, ModTime: time.Unix(0, 0)})
 }

@@ -97,7 +97,9 @@ func (n *node) put(name string, child *node) {
 func newNode(header *tar.Header, content io.Reader, from place) (*node, error) {
 	n := &node{kind: header.Typeflag, mode: header.Mode & 0o7777, uid: header.Uid, gid: header.Gid, modified: header.ModTime, from: from}
 	for record, value := range header.PAXRecords {
-		if name, ok := strings.CutPrefix(record, xattrRecord); ok && portableXattr(name) {
+		name, ok := strings.CutPrefix(record, xattrRecord)
+		removes := (name == defaultACL && value == emptyACL) || (name == accessACL && value == aclOfMode(n.mode))
+		if ok && portableXattr(name) && !removes {
 			if n.xattrs == nil {
 				n.xattrs = map[string]string{}
 			}

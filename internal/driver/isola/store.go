@@ -61,7 +61,7 @@ func NewStore(settings StoreSettings, images *image.Loader) (*Store, error) {
 		if _, _, parameters := location.Cloud(); parameters.Has("prefix") {
 			err = errors.New("has a prefix, and Isola reads only from the top of a bucket; remove it")
 		} else if err == nil {
-			s.objects, err = location.Objects()
+			s.objects, err = location.Files()
 		}
 		problems.Check("bucket", err)
 	}

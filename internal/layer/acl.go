@@ -46,3 +46,10 @@ func aclOfMode(mode int64) string {
 	}
 	return string(list)
 }
+
+func addXattr(header *tar.Header, name, value string) {
+	if header.PAXRecords == nil {
+		header.PAXRecords = map[string]string{}
+	}
+	header.PAXRecords[xattrRecord+name] = value
+}
