@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -203,9 +204,15 @@ func (d *differ) header(name string, n *node) *tar.Header {
 	if n.isDir() && name != "/" {
 		name += "/"
 	}
+	records := maps.Clone(n.xattrs)
+	for _, record := range aclRecords {
+		if list, ok := records[record]; ok && d.form == AsUpper {
+			records[record] = base64.RawStdEncoding.EncodeToString([]byte(list))
+		}
+	}
 	return &tar.Header{
 		Format: tar.FormatPAX, Typeflag: n.kind, Name: d.spell(name), Linkname: n.target, Size: n.size, Mode: n.mode,
-		Uid: n.uid, Gid: n.gid, ModTime: n.modified, Devmajor: n.major, Devminor: n.minor, PAXRecords: maps.Clone(n.xattrs),
+		Uid: n.uid, Gid: n.gid, ModTime: n.modified, Devmajor: n.major, Devminor: n.minor, PAXRecords: records,
 	}
 }
 

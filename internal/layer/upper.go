@@ -2,6 +2,7 @@ package layer
 
 import (
 	"archive/tar"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"maps"
@@ -18,6 +19,9 @@ type Upper struct {
 	marksOpaque bool
 }
 
+// aclRecords are in base64 there, and fail a restore in any other form.
+var aclRecords = []string{xattrRecord + accessACL, xattrRecord + defaultACL}
+
 // ReadUpper takes the entries in any order.
 func ReadUpper(archive Archive, lower *Tree) (*Upper, error) {
 	u := &Upper{lower: lower, root: impliedDirectory()}
@@ -33,6 +37,11 @@ func ReadUpper(archive Archive, lower *Tree) (*Upper, error) {
 		if header.Typeflag == tar.TypeLink {
 			links[name], err = rooted(header.Linkname)
 			return err
+		}
+		for _, record := range aclRecords {
+			if list, err := base64.RawStdEncoding.DecodeString(header.PAXRecords[record]); err == nil && len(list) > 0 {
+				header.PAXRecords[record] = string(list)
+			}
 		}
 		n, err := newNode(header, content, place{lower.archives, index})
 		if err != nil {

@@ -26,6 +26,11 @@ const (
 	flickerFor = 3 * time.Second
 )
 
+const startAdvice = "check that the cluster can pull the image and has room for the limits, that the image has /bin/sh and sleep, " +
+	"and that isola.bucket and isola.namespace are those of the installation"
+
+var errFailedToStart = errors.New("the sandbox failed to start, and Isola does not say why; " + startAdvice)
+
 // vigil is each container's command. It ends the container when no agent comes in time, or when the agent ends.
 func vigil(patience time.Duration) []string {
 	script := fmt.Sprintf(`n=%d; until [ -e %s/%s ]; do [ "$n" -gt 0 ] || exit 0; n=$((n - 1)); sleep 1; done; exec %s %s %[2]s`,
@@ -64,7 +69,9 @@ func (d *isolaDriver) Create(ctx context.Context, config driver.Config) (_ drive
 		return nil, errors.Join(err, d.gateway.Delete(context.WithoutCancel(ctx), created.ID))
 	}
 	if err = s.awaitRunning(ctx); err == nil {
-		err = s.boot(ctx, config, helper)
+		if err = s.boot(ctx, config, helper); err != nil && s.hasFailed(ctx) {
+			err = errFailedToStart
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.delete(context.WithoutCancel(ctx)))
@@ -141,9 +148,7 @@ func quantity[Q spec.Bytes | spec.Millicores](amount Q) string {
 
 func (s *sandbox) awaitRunning(ctx context.Context) error {
 	startup := time.Duration(s.remote.StartupTimeoutSeconds) * time.Second
-	const causes = "check that the cluster can pull the image and has room for the limits, that the image has /bin/sh and sleep, " +
-		"and that isola.bucket and isola.namespace are those of the installation"
-	late := fmt.Errorf("the sandbox did not start within %s; %s, or raise startup_timeout_seconds", startup, causes)
+	late := fmt.Errorf("the sandbox did not start within %s; %s, or raise startup_timeout_seconds", startup, startAdvice)
 	ctx, cancel := context.WithTimeoutCause(ctx, startup+freshFor, late)
 	defer cancel()
 	missable := time.Now().Add(freshFor)
@@ -155,7 +160,7 @@ func (s *sandbox) awaitRunning(ctx context.Context) error {
 		case gateway.IsNotFound(err), now.Status == gateway.Terminating: // as Isola does at the timeout
 			return false, late
 		case now.Status == gateway.Failed, now.Status == gateway.Succeeded:
-			return false, errors.New("the sandbox failed to start, and Isola does not say why; " + causes)
+			return false, errFailedToStart
 		}
 		missable = time.Now().Add(flickerFor)
 		return now.Status == gateway.Running, err

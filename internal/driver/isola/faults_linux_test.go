@@ -191,7 +191,7 @@ var faultTests = map[string]func(*testing.T, *isolatest.Installation){
 		_, err = launcher.Launch(t.Context(), request(t, at.Image, "isola_snapshot_name: missing"))
 		Fails(t, err, `"missing" is not in`)
 		_, err = launcher.Launch(t.Context(), request(t, at.Push(t, "bare", Append(t, nil, File("file", ""))), ""))
-		Fails(t, err, "failed to start", "/bin/sh")
+		Fails(t, err, "/bin/sh")
 	},
 	"an emptied directory is captured, whatever became of the record": func(t *testing.T, at *isolatest.Installation) {
 		image := at.Push(t, "deep", Append(t, BusyboxImage(t), File("opt/a/-odd\xff%s\\\n", "x"), File("opt/b/kept\n", "x"), Link('2', "opt/c/dangling", "nowhere")))

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,10 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
-const opaqueRecord = "SCHILY.xattr.trusted.overlay.opaque"
+const (
+	opaqueRecord = "SCHILY.xattr.trusted.overlay.opaque"
+	aclRecord    = "SCHILY.xattr.system.posix_acl_"
+)
 
 type snapshot struct {
 	ID        string `json:"id"`
@@ -155,6 +159,11 @@ func (g *standIn) capture(s *sandbox, containerName, name string) error {
 		if m.Name = "./" + strings.ReplaceAll(m.Name, disguise+".wh.", ".wh."); m.Typeflag == tar.TypeLink {
 			m.Linkname = "./" + m.Linkname
 		}
+		for record, value := range m.PAXRecords {
+			if strings.HasPrefix(record, aclRecord) {
+				m.PAXRecords[record] = base64.RawStdEncoding.EncodeToString([]byte(value))
+			}
+		}
 		upper = append(upper, m)
 	}
 	slices.Reverse(upper)
@@ -180,6 +189,13 @@ func asLayer(upper []member) (layer []member, err error) {
 			return nil, fmt.Errorf("%q lacks its parent or its link's target, or is an OCI whiteout", m.Name)
 		}
 		seen[m.Name] = true
+		for record, value := range m.PAXRecords {
+			if list, err := base64.RawStdEncoding.DecodeString(value); strings.HasPrefix(record, aclRecord) {
+				if m.PAXRecords[record] = string(list); err != nil {
+					return nil, fmt.Errorf("the ACL of %q: %w", m.Name, err)
+				}
+			}
+		}
 		if m.Typeflag == tar.TypeChar && m.Devmajor == 0 && m.Devminor == 0 {
 			m.Typeflag, m.Name = tar.TypeReg, dir+".wh."+base
 		}

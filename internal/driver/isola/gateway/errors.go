@@ -46,7 +46,7 @@ func newError(response *http.Response) *Error {
 var advice = map[int]string{
 	http.StatusUnauthorized:        "this driver sends no credentials, so set isola.url to an address of the gateway that needs none",
 	http.StatusForbidden:           "check the namespace's quota and admission rules",
-	http.StatusConflict:            "the sandbox is not running",
+	http.StatusConflict:            "the sandbox may have ended",
 	http.StatusUnprocessableEntity: "this release of Isola may have another API than the driver knows",
 	http.StatusTooManyRequests:     "try again later, or with a lower -parallelism",
 	http.StatusBadGateway:          "Isola's sidecar in the sandbox failed or cannot be reached",
