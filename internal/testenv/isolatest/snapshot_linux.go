@@ -94,7 +94,7 @@ func unpack(r io.Reader) (members []member, err error) {
 		if err != nil {
 			return nil, err
 		}
-		header.Format = tar.FormatPAX
+		header.Format, header.Xattrs = tar.FormatPAX, nil //nolint:staticcheck // it would override PAXRecords
 		members = append(members, member{header, content})
 	}
 }
