@@ -98,7 +98,7 @@ func newNode(header *tar.Header, content io.Reader, from place) (*node, error) {
 	n := &node{kind: header.Typeflag, mode: header.Mode & 0o7777, uid: header.Uid, gid: header.Gid, modified: header.ModTime, from: from}
 	for record, value := range header.PAXRecords {
 		name, ok := strings.CutPrefix(record, xattrRecord)
-		removes := (name == defaultACL && value == emptyACL) || (name == accessACL && value == aclOfMode(n.mode))
+		removes := (name == defaultACL || name == accessACL) && value == emptyACL
 		if ok && portableXattr(name) && !removes {
 			if n.xattrs == nil {
 				n.xattrs = map[string]string{}
