@@ -1,7 +1,7 @@
 package image
 
 // baseAnnotation lets a driver that can only pull from a registry start a snapshot kept elsewhere.
-const baseAnnotation = "io.github.sandbox-iac.base"
+const baseAnnotation = "io.sandbox-iac.base"
 
 // IsPullable reports whether the reference names fixed content in a registry.
 func (r Reference) IsPullable() bool { return r.InRegistry() && r.IsPinned() }
