@@ -21,6 +21,7 @@ type settings struct {
 	Local        types.Object `tfsdk:"local"`
 	Docker       types.Object `tfsdk:"docker"`
 	Kubernetes   types.Object `tfsdk:"kubernetes"`
+	Isola        types.Object `tfsdk:"isola"`
 	RegistryAuth types.Map    `tfsdk:"registry_auth"`
 }
 
@@ -50,6 +51,7 @@ func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, re
 			}),
 			"docker":     dockerSchema(),
 			"kubernetes": kubernetesAttribute(),
+			"isola":      optional.Object("Settings of the isola driver.", isolaAttributes()),
 			"registry_auth": optional.ObjectMap("Logins by registry host. Other hosts use Docker's configuration and credential helpers.", tfschema.Attributes{
 				"username": tfschema.Required.String("The user name."),
 				"password": password,
@@ -69,6 +71,7 @@ func (s settings) decode(ctx context.Context, diags *diag.Diagnostics) (engine.C
 	}
 	config.Docker = decodeDocker(ctx, &drivers, s.Docker)
 	config.Kubernetes = decodeKubernetes(ctx, &drivers, s.Kubernetes)
+	config.Isola = decodeIsola(ctx, &drivers, s.Isola)
 	registries.Known(s.RegistryAuth)
 	for host, element := range s.RegistryAuth.Elements() {
 		if given := tfschema.Object[login](ctx, &registries, element); given != nil {

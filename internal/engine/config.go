@@ -25,6 +25,7 @@ type Config struct {
 	Local        LocalConfig
 	Docker       DockerConfig
 	Kubernetes   KubernetesConfig
+	Isola        IsolaConfig
 	RegistryAuth map[string]image.Login
 	Pending      Pending
 }

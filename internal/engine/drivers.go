@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/kubernetes"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 )
@@ -23,6 +24,7 @@ var driverKinds = []driverKind{
 	{local.Name, (*Engine).openLocal, nil},
 	{docker.Name, (*Engine).openDocker, nil},
 	{kubernetes.Name, (*Engine).openKubernetes, kubernetes.Lacks},
+	{isola.Name, (*Engine).openIsola, isola.Lacks},
 }
 
 // Drivers lists the values of the driver argument.

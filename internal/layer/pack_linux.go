@@ -14,12 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The attribute by which an overlay marks a directory that hides the lower ones.
-const (
-	TrustedOpaque = "trusted.overlay.opaque"
-	UserOpaque    = "user.overlay.opaque"
-)
-
 type packer struct {
 	archive     *tar.Writer
 	root        string
@@ -87,7 +81,7 @@ func (p *packer) children(dir string) error {
 
 func (p *packer) entry(dir, name string) (isDir bool, err error) {
 	if strings.HasPrefix(name, whiteoutPrefix) {
-		return false, fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
+		return false, errReservedName
 	}
 	path := filepath.Join(p.root, dir, name)
 	if p.skips != nil && p.skips(path) {
@@ -188,13 +182,6 @@ func (p *packer) addXattrs(header *tar.Header, path string) (opaque bool, err er
 	}
 	p.inheritance.undo(header)
 	return opaque, nil
-}
-
-func addXattr(header *tar.Header, name, value string) {
-	if header.PAXRecords == nil {
-		header.PAXRecords = map[string]string{}
-	}
-	header.PAXRecords[xattrRecord+name] = value
 }
 
 func (p *packer) marker(name string) error {

@@ -30,3 +30,10 @@ func (i inheritance) undo(header *tar.Header) {
 		addXattr(header, defaultACL, emptyACL)
 	}
 }
+
+func addXattr(header *tar.Header, name, value string) {
+	if header.PAXRecords == nil {
+		header.PAXRecords = map[string]string{}
+	}
+	header.PAXRecords[xattrRecord+name] = value
+}
