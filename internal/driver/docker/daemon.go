@@ -117,10 +117,18 @@ func (m *daemon) lacks(runtime string) map[driver.Feature]driver.Lack {
 		}
 	}
 	if !m.sharesKernel(runtime) {
-		ownKernel := driver.Lack{Why: fmt.Sprintf("the runtime %q gives each container a network, processes and files of its own, out of Docker's sight; set docker = { runtime = \"runc\" }, or do without", runtime)}
-		for _, feature := range []driver.Feature{driver.NetworkPolicy, driver.Sidecars, driver.ProcessLimit, driver.StorageLimit} {
-			lacks[feature] = ownKernel
-		}
+		maps.Copy(lacks, LacksUnder(runtime))
+	}
+	return lacks
+}
+
+// LacksUnder is what no daemon can do with a runtime that has a kernel of its own.
+func LacksUnder(runtime string) map[driver.Feature]driver.Lack {
+	lacks := map[driver.Feature]driver.Lack{}
+	for _, feature := range []driver.Feature{
+		driver.NetworkPolicy, driver.Domains, driver.LastingDomains, driver.Ports, driver.Sidecars, driver.ProcessLimit, driver.StorageLimit,
+	} {
+		lacks[feature] = driver.Lack{Why: fmt.Sprintf("the runtime %q gives each container a network, processes and files of its own, out of Docker's sight; set docker = { runtime = \"runc\" }, or do without", runtime)}
 	}
 	return lacks
 }
