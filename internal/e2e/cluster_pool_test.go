@@ -86,7 +86,7 @@ resource "sandbox_warm_pool" "served" {
 	s.planEmpty()
 	Contains(t, s.Kubectl("get", "networkpolicies", "-o", "jsonpath={..ingress}"), "sandbox-router", "platform")
 
-	claim := s.program(LinuxProgram(t, "./internal/testenv/cluster/claim"), s.Namespace.Name, "served", "file")
+	claim := s.program(LinuxProgram(t, "./internal/testenv/cluster/claim"), s.namespace, "served", "file")
 	pod, content, _ := strings.Cut(s.expect(0, claim), " ")
 	Equal(t, "the baked file", content, "baked\n")
 	Equal(t, "connections as the pods started", visits.Load(), 0)

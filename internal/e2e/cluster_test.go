@@ -18,6 +18,7 @@ import (
 type podStack struct {
 	*stack
 	cluster.Namespace
+	namespace string
 }
 
 func newPodStack(t *testing.T, level, config string) podStack {
@@ -29,7 +30,7 @@ func (s *stack) in(namespace cluster.Namespace) podStack {
 	s.env = append(s.env, "SANDBOX_DRIVER=kubernetes", "KUBE_CONFIG_PATH="+namespace.Account,
 		"SANDBOX_KUBERNETES_REGISTRY="+namespace.Repository(), "SANDBOX_KUBERNETES_HELPER_IMAGE="+namespace.HelperImage)
 	s.prefix = namespace.Prefix
-	return podStack{s, namespace}
+	return podStack{s, namespace, namespace.Name}
 }
 
 // awaitEmpty allows a moment, since the provider does not wait for its witness to go.
@@ -212,7 +213,7 @@ provider "sandbox" {
   }
 }
 resource "sandbox_instance" "box" { image = var.base }
-output "id" { value = sandbox_instance.box.id }`, server.Server, s.Namespace.Name, server.TLSServerName,
+output "id" { value = sandbox_instance.box.id }`, server.Server, s.namespace, server.TLSServerName,
 		fmt.Sprintf(`%q != "" ? file(%[1]q) : %q`, server.CertificateAuthority, server.CertificateAuthorityData), account.AuthInfos["test"].Token))
 	s.apply()
 	Contains(t, s.Objects(), "pod/"+podOf(s.output("id")))
