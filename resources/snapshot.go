@@ -136,6 +136,5 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 }
 
 func (r *snapshot) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
-	r.deleteExport(ctx, &resp.Diagnostics, req.State)
 	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindSnapshot)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
-	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
@@ -24,14 +23,17 @@ func (r *snapshot) planExport(model, prior snapshotModel) tfschema.IsolaExport {
 	return tfschema.IsolaExport{IsolaSnapshotName: types.StringUnknown(), IsolaImage: types.StringUnknown()}
 }
 
-// export leaves nulls when it fails, so that the snapshot still reaches state.
+// export only warns when it fails, since an error would taint a snapshot that is published.
+// The nulls that it leaves make the next plan try again.
 func (r *snapshot) export(ctx context.Context, diags *diag.Diagnostics, model *snapshotModel, from *bucket.Bucket, details bucket.Details) {
 	if !model.IsolaSnapshotName.IsUnknown() {
 		return
 	}
 	export, err := r.engine.ExportToIsola(ctx, from, details)
 	model.IsolaExport = tfschema.EncodeIsolaExport(export)
-	tfschema.OK(diags, "Could not write the snapshot to isola.bucket", err)
+	if err != nil {
+		diags.AddWarning("Could not write the snapshot to isola.bucket", err.Error())
+	}
 }
 
 // refreshExport asks the bucket and never Isola, whose record of a snapshot expires.
@@ -54,12 +56,5 @@ func (r *snapshot) refreshExport(ctx context.Context, diags *diag.Diagnostics, m
 	}
 	if !errors.Is(err, engine.ErrPending) && tfschema.OK(diags, "Could not refresh", err) {
 		model.IsolaExport = tfschema.EncodeIsolaExport(export)
-	}
-}
-
-func (r *snapshot) deleteExport(ctx context.Context, diags *diag.Diagnostics, state tfsdk.State) {
-	var model snapshotModel
-	if tfschema.Collect(diags, state.Get(ctx, &model)) && !model.IsolaSnapshotName.IsNull() {
-		tfschema.OK(diags, "Could not remove the snapshot from isola.bucket", r.engine.RemoveFromIsola(ctx, model.IsolaSnapshotName.ValueString()))
 	}
 }

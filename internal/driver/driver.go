@@ -154,6 +154,8 @@ type ContainerMetadata struct {
 type SnapshotTarget struct {
 	Name   string `json:"name"`
 	Bucket string `json:"bucket"`
+	// Machine is set for a directory, when other machines can see the sandbox too.
+	Machine string `json:"machine,omitempty"`
 }
 
 // Purpose says what a sandbox is for.

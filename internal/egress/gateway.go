@@ -32,6 +32,8 @@ type Options struct {
 	LookupIP func(ctx context.Context, network, name string) ([]netip.Addr, error)
 	// HostAddrs lists the host's own addresses, as net.InterfaceAddrs does.
 	HostAddrs func() ([]net.Addr, error)
+	// Neighbours are ranges that count as the host's own, and so as private.
+	Neighbours []netip.Prefix
 }
 
 // Sockets are where a sandbox's redirected traffic arrives, one of each kind per IP version.
@@ -88,7 +90,7 @@ func NewGateway(rules Rules, options Options) (*Gateway, error) {
 		dial:     options.Dial,
 		proxy:    options.Proxy.ProxyFunc(),
 		resolver: newResolver(rules, options),
-		host:     hostAddresses{list: options.HostAddrs},
+		host:     hostAddresses{list: options.HostAddrs, neighbours: options.Neighbours},
 	}, nil
 }
 

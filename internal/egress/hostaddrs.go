@@ -12,7 +12,8 @@ const hostAddressesLifetime = time.Second
 
 // hostAddresses knows the host's own addresses, which can change while a sandbox runs.
 type hostAddresses struct {
-	list func() ([]net.Addr, error)
+	list       func() ([]net.Addr, error)
+	neighbours []netip.Prefix
 
 	mu      sync.Mutex
 	known   []netip.Addr
@@ -36,5 +37,5 @@ func (h *hostAddresses) contains(addr netip.Addr) bool {
 		}
 	}
 	inner, _ := embeddedIPv4(addr)
-	return slices.Contains(h.known, addr) || slices.Contains(h.known, inner)
+	return slices.Contains(h.known, addr) || slices.Contains(h.known, inner) || within(h.neighbours, addr) || within(h.neighbours, inner)
 }

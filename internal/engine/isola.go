@@ -95,11 +95,6 @@ func (e *Engine) HasIsolaSnapshot(ctx context.Context, name string) (bool, error
 	return e.isola.Has(ctx, name)
 }
 
-// RemoveFromIsola does nothing when isola.bucket is not set.
-func (e *Engine) RemoveFromIsola(ctx context.Context, name string) error {
-	return e.isola.Remove(ctx, name)
-}
-
 // IsolaHelmValues is empty for a bucket that Isola cannot use.
 func IsolaHelmValues(url string) string {
 	location, _ := bucket.Parse(url) // the zero Location is no cloud's

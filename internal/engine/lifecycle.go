@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -76,7 +79,17 @@ func (e *Engine) prepareTarget(ctx context.Context, target *driver.SnapshotTarge
 	if err != nil {
 		return nil, fmt.Errorf("snapshot_on_termination: %w", err)
 	}
-	return &driver.SnapshotTarget{Name: target.Name, Bucket: into.Canonical()}, nil
+	prepared := &driver.SnapshotTarget{Name: target.Name, Bucket: into.Canonical()}
+	if strings.HasPrefix(prepared.Bucket, "file:") && e.config.Driver != local.Name {
+		prepared.Machine, _ = os.Hostname() // with no name, any machine counts as this one
+	}
+	return prepared, nil
+}
+
+// belongsElsewhere reports whether a sandbox's files must go to a directory on another machine.
+func belongsElsewhere(target *driver.SnapshotTarget) bool {
+	here, _ := os.Hostname()
+	return target != nil && target.Machine != "" && target.Machine != here
 }
 
 // checkNotBaked refuses a name that a resource would take back at its next apply.
@@ -181,7 +194,7 @@ func (e *Engine) CollectSandboxes(ctx context.Context, dryRun bool) (collected [
 	}
 	instances, listErr := e.Instances(ctx, nil)
 	for _, instance := range instances {
-		if instance.Ended == nil || instance.ExpiresAt.IsZero() || time.Now().Before(instance.ExpiresAt) {
+		if instance.Ended == nil || instance.ExpiresAt.IsZero() || time.Now().Before(instance.ExpiresAt) || belongsElsewhere(instance.Metadata.Termination) {
 			continue
 		}
 		var deleteErr error

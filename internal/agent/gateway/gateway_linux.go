@@ -53,7 +53,7 @@ func (c *container) proxy(_ context.Context, settings Proxy) (none wire.None, er
 }
 
 func (c *container) serve(settings Proxy, sockets egress.Sockets) error {
-	gateway, err := egress.NewGateway(settings.Rules, egress.Options{Proxy: &settings.Upstream})
+	gateway, err := egress.NewGateway(settings.Rules, egress.Options{Proxy: &settings.Upstream, Neighbours: settings.Neighbours})
 	if err == nil {
 		c.serving.Store(gateway)
 		go gateway.Serve(context.Background(), sockets)

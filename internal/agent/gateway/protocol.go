@@ -9,6 +9,7 @@ package gateway
 
 import (
 	"encoding/json"
+	"net/netip"
 
 	"golang.org/x/net/http/httpproxy"
 
@@ -43,6 +44,8 @@ var (
 type Proxy struct {
 	Rules    egress.Rules     `json:"rules"`
 	Upstream httpproxy.Config `json:"upstream"`
+	// Neighbours is as in egress.Options.
+	Neighbours []netip.Prefix `json:"neighbours,omitempty"`
 }
 
 // Denials are those since a cursor, and the cursor for now.

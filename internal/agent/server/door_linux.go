@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,16 +38,29 @@ func Connect(name string) error {
 	return err
 }
 
+// maxStrangers is how many visitors may wait to show the key. The workload can knock too,
+// so the oldest gives way rather than the newest.
+const maxStrangers = 64
+
 func admit(door *net.UnixListener, keyHash string, calls *wire.Server) {
-	for {
+	var strangers [maxStrangers]*atomic.Pointer[net.UnixConn]
+	for turn := 0; ; turn = (turn + 1) % maxStrangers {
 		visitor, err := door.AcceptUnix()
 		if err != nil {
 			time.Sleep(50 * time.Millisecond) // descriptors have run out
 			continue
 		}
+		if strangers[turn] != nil {
+			if oldest := strangers[turn].Swap(nil); oldest != nil {
+				_ = oldest.Close()
+			}
+		}
+		place := new(atomic.Pointer[net.UnixConn])
+		place.Store(visitor)
+		strangers[turn] = place
 		go func() {
 			defer visitor.Close()
-			if err := host(visitor, keyHash, calls); err != nil {
+			if err := host(visitor, keyHash, calls, func() { place.Store(nil) }); err != nil {
 				_, _ = io.WriteString(visitor, err.Error())
 			}
 		}()
@@ -60,7 +74,7 @@ func (s streams) Read(data []byte) (int, error)  { return s.in.Read(data) }
 func (s streams) Write(data []byte) (int, error) { return s.out.Write(data) }
 func (s streams) Close() error                   { return errors.Join(s.in.Close(), s.out.Close()) }
 
-func host(visitor *net.UnixConn, keyHash string, calls *wire.Server) error {
+func host(visitor *net.UnixConn, keyHash string, calls *wire.Server, known func()) error {
 	stream, err := receiveStreams(visitor)
 	if err != nil {
 		return err
@@ -74,6 +88,7 @@ func host(visitor *net.UnixConn, keyHash string, calls *wire.Server) error {
 	if _, err := io.ReadFull(stream, key); err != nil || agent.Key(key).Hash() != keyHash {
 		return errors.New("that is not the sandbox's key")
 	}
+	known()
 	if _, err := stream.Write([]byte{0}); err != nil {
 		return err
 	}

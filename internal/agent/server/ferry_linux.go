@@ -21,7 +21,10 @@ import (
 func Ferry(name string) error {
 	in := bufio.NewReader(os.Stdin)
 	var crossing agent.Crossing
+	// The provider may never have learnt that this was started.
+	forgotten := time.AfterFunc(2*agent.Reconnect, func() { os.Exit(1) })
 	line, err := in.ReadBytes('\n')
+	forgotten.Stop()
 	if err = errors.Join(err, json.Unmarshal(line, &crossing)); err != nil {
 		return err
 	}

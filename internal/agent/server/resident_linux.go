@@ -32,9 +32,11 @@ type resident struct {
 	// exit ends the program, and with it the container.
 	exit chan error
 
-	terms           sync.Mutex
-	lease, lifetime *time.Timer
-	keep, claimed   bool
+	terms sync.Mutex
+	lease *time.Timer
+	// expiry is by the wall clock, and zero for none.
+	expiry        time.Time
+	keep, claimed bool
 }
 
 // Reside answers the calls that come through Connect, until its terms end. Each of extras adds methods.
@@ -55,7 +57,7 @@ func Reside(argument string, extras ...func(*wire.Server)) error {
 	r := &resident{server: s, exit: make(chan error), tunnelled: make(chan *net.TCPConn)}
 	r.tunnel = sync.OnceValues(r.openTunnel)
 	r.cgroups, _ = cgroup.Of(1) // without it the counts stay zero
-	restart(&r.lease, &residence.Lease, r.quit)
+	r.setLease(residence.Lease)
 
 	calls := s.calls()
 	agent.MethodBoot.Handle(calls, r.boot)
@@ -118,18 +120,44 @@ func (r *resident) setTerms(_ context.Context, terms agent.Terms) (agent.Conditi
 	if terms.Keep != nil {
 		r.keep = *terms.Keep
 	}
-	restart(&r.lease, terms.Lease, r.quit)
-	restart(&r.lifetime, terms.Lifetime, r.expire)
+	if terms.Lease != nil {
+		r.setLease(*terms.Lease)
+	}
+	if terms.Lifetime != nil {
+		r.setLifetime(*terms.Lifetime)
+	}
 	hits := r.cgroups.Hits()
 	return agent.Condition{Halt: r.whyHalted(), OOMKills: hits.OOMKills, RefusedForks: hits.RefusedForks}, nil
 }
 
-func restart(timer **time.Timer, after *time.Duration, action func()) {
-	if after != nil && *timer != nil {
-		(*timer).Stop()
+// setLease and setLifetime need r.terms held.
+
+func (r *resident) setLease(length time.Duration) {
+	if r.lease != nil {
+		r.lease.Stop()
 	}
-	if after != nil && *after > 0 {
-		*timer = time.AfterFunc(*after, action)
+	if length > 0 {
+		r.lease = time.AfterFunc(length, r.quit)
+	}
+}
+
+func (r *resident) setLifetime(length time.Duration) {
+	if r.expiry = (time.Time{}); length > 0 {
+		r.expiry = time.Now().Round(0).Add(length)
+		go r.watchClock(r.expiry)
+	}
+}
+
+// watchClock sleeps in short spells, since timers stand still while a laptop is suspended.
+func (r *resident) watchClock(expiry time.Time) {
+	for left := time.Until(expiry); left > 0; left = time.Until(expiry) {
+		time.Sleep(min(left, 5*time.Second))
+	}
+	r.terms.Lock()
+	stands := r.expiry.Equal(expiry)
+	r.terms.Unlock()
+	if stands {
+		r.expire()
 	}
 }
 

@@ -63,7 +63,7 @@ func (r *resident) expireAfterClaim(plan agent.WarmUp) {
 	r.terms.Lock()
 	defer r.terms.Unlock()
 	if !r.claimed {
-		restart(&r.lifetime, &plan.Lifetime, r.expire)
+		r.setLifetime(plan.Lifetime)
 	}
 }
 

@@ -43,7 +43,11 @@ func (d *dockerDriver) tryCreate(ctx context.Context, config driver.Config) (dri
 		return nil, err
 	}
 	// What cannot be swept up now does not stand in the way of a new sandbox.
-	d.sweepOnce.Do(func() { _ = d.Sweep(ctx) })
+	d.sweepOnce.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
+		_ = d.Sweep(ctx)
+	})
 
 	proxy, err := d.proxySettings(ctx, config.Policy)
 	if err != nil {
@@ -187,7 +191,7 @@ func (s *sandbox) boot(ctx context.Context, config driver.Config, r record) erro
 }
 
 func (s *sandbox) explain(ctx context.Context, role string, err error) error {
-	if errors.Is(err, wire.ErrBroken) && slices.Contains(s.Workloads, role) && s.ranOutOfMemory(ctx, role) {
+	if errors.Is(err, wire.ErrBroken) && slices.Contains(s.Workloads, role) && s.ranOutOfMemory(ctx, role, 0) {
 		err = driver.EndedByMemory(s.metadata.Template, role)
 	}
 	if err != nil {

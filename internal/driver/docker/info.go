@@ -81,7 +81,7 @@ func (s *sandbox) ending(ctx context.Context, r record, found *remains, role str
 		return driver.EndedByLifetime(r.Metadata.Template)
 	case role == gatewayRole || role == proxyRole:
 		return &driver.Ending{Status: driver.Failed, Reason: fmt.Sprintf("lost its network when the container %s was killed", s.nameOf(role))}
-	case s.ranOutOfMemory(ctx, role):
+	case s.ranOutOfMemory(ctx, role, 0), r.Metadata.Template.Memory > 0 && s.ranOutOfMemory(ctx, role, time.Second):
 		return driver.EndedByMemory(r.Metadata.Template, role)
 	case found.runs(gatewayRole):
 		return &driver.Ending{Status: driver.Failed, Reason: "was killed"}
@@ -90,8 +90,10 @@ func (s *sandbox) ending(ctx context.Context, r record, found *remains, role str
 }
 
 // ranOutOfMemory goes by the daemon's recent events, since the container may have been removed.
-func (s *sandbox) ranOutOfMemory(ctx context.Context, role string) bool {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+// The event can be late, so it may be looked for after a pause.
+func (s *sandbox) ranOutOfMemory(ctx context.Context, role string, pause time.Duration) bool {
+	time.Sleep(pause)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	now, err := s.driver.daemonTime(ctx)
 	if err != nil {

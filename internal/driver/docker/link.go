@@ -31,6 +31,8 @@ func (s *sandbox) link(ctx context.Context, role string) (*agent.Link, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.links[role] == nil {
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
 		inspected, err := s.driver.api.ContainerInspect(ctx, s.nameOf(role), client.ContainerInspectOptions{})
 		if err != nil {
 			return nil, err
@@ -53,6 +55,8 @@ func (s *sandbox) closeLinks() {
 }
 
 func (s *sandbox) isOutOfReach(ctx context.Context, role string) bool {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
 	inspected, err := s.driver.api.ContainerInspect(ctx, s.nameOf(role), client.ContainerInspectOptions{})
 	return errdefs.IsNotFound(err) || (err == nil && (!inspected.Container.State.Running || inspected.Container.State.Paused))
 }

@@ -38,7 +38,11 @@ func (d *dockerDriver) proxySettings(ctx context.Context, policy *spec.Policy) (
 				`such as host.docker.internal, or set docker = { network = "host" }`, variable)
 		}
 	}
-	return &gateway.Proxy{Rules: policy.Rules(), Upstream: *upstream}, nil
+	settings := &gateway.Proxy{Rules: policy.Rules(), Upstream: *upstream}
+	for _, pool := range network.Network.IPAM.Config {
+		settings.Neighbours = append(settings.Neighbours, pool.Subnet)
+	}
+	return settings, nil
 }
 
 func isLoopback(proxy string) bool {

@@ -81,6 +81,8 @@ func (s *sandbox) load(ctx context.Context, found *remains) (r record, err error
 		r.Detached = r.Detached || s.Durable
 		return r, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
 	copied, err := s.driver.api.CopyFromContainer(ctx, s.nameOf(gatewayRole), client.CopyFromContainerOptions{SourcePath: gateway.RecordFile})
 	if errdefs.IsNotFound(err) {
 		return r, notFound(s.id)
@@ -144,14 +146,11 @@ func (s *sandbox) update(ctx context.Context, change func(*record)) error {
 	return s.setTerms(ctx, terms, found.runs)
 }
 
-// postNotice covers a sandbox that was given snapshot_on_termination after its start. If it is
-// killed, Docker removes its files, and this empty volume stays to say that they were wanted.
+// postNotice leaves an empty volume to say that a sandbox's files are wanted. It stays when they
+// go: by a prune, or by a kill if snapshot_on_termination was added after the start.
 // It also stands in for a gateway that someone has removed.
 func (s *sandbox) postNotice(ctx context.Context, r record, found *remains) error {
 	_, hasGateway := found.containers[gatewayRole]
-	if s.Durable && hasGateway {
-		return nil
-	}
 	content, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -160,7 +159,7 @@ func (s *sandbox) postNotice(ctx context.Context, r record, found *remains) erro
 	if _, err := s.driver.api.VolumeRemove(ctx, name, client.VolumeRemoveOptions{}); err != nil && !errdefs.IsNotFound(err) {
 		return err
 	}
-	if s.Durable || (r.keepsFiles() && r.Detached) {
+	if (s.Durable && !hasGateway) || (r.keepsFiles() && r.Detached) {
 		_, err = s.driver.api.VolumeCreate(ctx, client.VolumeCreateOptions{Name: name, Labels: map[string]string{sandboxLabel: s.name, recordLabel: string(content)}})
 	}
 	return err

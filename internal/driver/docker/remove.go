@@ -77,12 +77,17 @@ func (d *dockerDriver) Sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Before the survey, so that nothing in that looks older than it was.
+	now, err := d.daemonTime(ctx)
+	if err != nil {
+		return err
+	}
 	found, err := d.survey(ctx, "")
 	if err != nil {
 		return err
 	}
 	for name, r := range found {
-		abandoned, sweepErr := d.isAbandoned(ctx, m, name, r)
+		abandoned, sweepErr := d.isAbandoned(ctx, m, name, r, now)
 		if abandoned {
 			sweepErr = d.remove(ctx, name)
 		}
@@ -93,13 +98,12 @@ func (d *dockerDriver) Sweep(ctx context.Context) error {
 	return errors.Join(err, d.sweepVolumes(ctx), scratch.Sweep(d.images.spoolDir(), (*scratch.Dir).Remove))
 }
 
-func (d *dockerDriver) isAbandoned(ctx context.Context, m *daemon, name string, found *remains) (bool, error) {
+func (d *dockerDriver) isAbandoned(ctx context.Context, m *daemon, name string, found *remains, now time.Time) (bool, error) {
 	if found.anyRunning() {
 		return false, nil
 	}
 	if gateway := found.containers[gatewayRole]; gateway.State == container.StateCreated {
-		now, err := d.daemonTime(ctx)
-		return err == nil && now.Sub(time.Unix(gateway.Created, 0)) > resident.Lease, err
+		return now.Sub(time.Unix(gateway.Created, 0)) > resident.Lease, nil
 	}
 	s, err := d.adopt(m.idOf(name), name, found)
 	if err != nil {
@@ -115,8 +119,12 @@ func (d *dockerDriver) isAbandoned(ctx context.Context, m *daemon, name string, 
 // sweepVolumes removes those whose containers someone has removed without them.
 func (d *dockerDriver) sweepVolumes(ctx context.Context) error {
 	unused, err := d.api.VolumeList(ctx, client.VolumeListOptions{Filters: labelled("").Add("dangling", "true")})
+	wanted := map[string]bool{}
 	for _, volume := range unused.Items {
-		if volume.Labels[recordLabel] != "" {
+		wanted[volume.Labels[sandboxLabel]] = wanted[volume.Labels[sandboxLabel]] || volume.Labels[recordLabel] != ""
+	}
+	for _, volume := range unused.Items {
+		if wanted[volume.Labels[sandboxLabel]] {
 			continue
 		}
 		if _, removeErr := d.api.VolumeRemove(ctx, volume.Name, client.VolumeRemoveOptions{}); !errdefs.IsNotFound(removeErr) && !errdefs.IsConflict(removeErr) {

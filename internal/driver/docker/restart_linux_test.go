@@ -43,7 +43,8 @@ func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
 	target := &driver.SnapshotTarget{Name: "end"}
 	writable, readOnly := before.start(settings, target), before.start(settings+"\nread_only_root: true", target)
 	late, plain := before.start(settings, nil), before.start(settings, nil)
-	for _, box := range []*runner.Box{writable, readOnly, late, plain} {
+	pruned := before.start(settings, target)
+	for _, box := range []*runner.Box{writable, readOnly, late, plain, pruned} {
 		before.sh(box, edit)
 		Must(t, box.Detach(t.Context()))
 	}
@@ -79,6 +80,10 @@ func TestARestartOfDockerLosesNoFilesSilently(t *testing.T) {
 		Equal(t, "the files", after.sh(restored, "cd /home/app; cat link; echo * /tmp/*; stat -c %A /home /root"), "new\nlink new stays /tmp/*\nlrwxrwxrwx\ndrwx------\n")
 		Must(t, errors.Join(restored.Delete(t.Context()), after.Driver.Delete(t.Context(), id)))
 	}
+	daemon.Docker(t, "container", "prune", "--force")
+	_, err = after.capture(pruned.ID())
+	Fails(t, err, "its files are lost")
+	Must(t, after.Driver.Delete(t.Context(), pruned.ID()))
 	Equal(t, "left", daemon.Leftovers(t), "")
 }
 

@@ -106,6 +106,9 @@ type Export struct {
 // the zero Export for one that is not.
 func (s *Store) Export(ctx context.Context, wanted *image.Image, write bool) (Export, error) {
 	base, err := s.baseOf(ctx, wanted)
+	if errors.Is(err, bucket.ErrNotFound) && s.settings.CarrierImage == "" { // the base has left its registry
+		base, err = nil, nil
+	}
 	if err != nil {
 		return Export{}, err
 	}

@@ -123,14 +123,10 @@ func (s *sandbox) SetMetadata(ctx context.Context, metadata driver.Metadata) err
 	if err != nil {
 		return err
 	}
-	if metadata.Termination != nil {
-		if s.remote.TimeoutSeconds > 0 {
-			return errors.New("snapshot_on_termination cannot be added to a sandbox that Isola will delete at the end of its lifetime_seconds; " +
-				"replace the instance, with `terraform apply -replace`")
-		}
-		if err := s.driver.Store.need("snapshot_on_termination"); err != nil {
-			return err
-		}
+	// A later record is a file that the workload can remove, which must not lose the snapshot.
+	if wanted, first := metadata.Termination, s.born.Termination; wanted != nil && (first == nil || wanted.Name != first.Name || wanted.Bucket != first.Bucket) {
+		return errors.New("on Isola, snapshot_on_termination cannot be added or changed once a sandbox runs; replace the instance, " +
+			"after saving its files with `sandboxctl rm --snapshot NAME`")
 	}
 	if err := s.setTerms(ctx, agent.Terms{Keep: new(metadata.Termination != nil)}); err != nil {
 		return err
@@ -196,19 +192,25 @@ func (s *sandbox) release() {
 func (s *sandbox) delete(ctx context.Context) error {
 	d := s.driver
 	d.forget(s.remote.ID)
+	before, err := d.gateway.Sandbox(ctx, s.remote.ID)
+	if err != nil && !gateway.IsNotFound(err) {
+		return err
+	}
+	// If someone else has deleted it, what Isola saves is the only copy of its files.
+	ours := err == nil && before.Status != gateway.Terminating && before.Status != gateway.Succeeded
 	if err := d.gateway.Delete(ctx, s.remote.ID); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*snapshotTimeout, fmt.Errorf("sandbox %s is still being deleted; check Isola's operator", s.ID()))
 	defer cancel()
-	err := poll(ctx, func() (bool, error) {
+	err = poll(ctx, func() (bool, error) {
 		_, err := d.gateway.Sandbox(ctx, s.remote.ID)
 		return err != nil, err
 	})
 	if !gateway.IsNotFound(err) {
 		return err
 	}
-	if policy := s.remote.TerminationPolicy; policy != nil && policy.Type == gateway.SnapshotOnTermination {
+	if policy := s.remote.TerminationPolicy; ours && policy != nil && policy.Type == gateway.SnapshotOnTermination {
 		return d.Store.Remove(ctx, s.remote.ID) // the files have been captured or given up by now
 	}
 	return nil
