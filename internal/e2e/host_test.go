@@ -50,6 +50,6 @@ func TestUserWithNoCgroup(t *testing.T) {
 	s.planFails("the local driver cannot enforce cpu and memory here", "cgroup", "allow_unenforced_limits = true")
 
 	s.write("provider.tf", "provider \"sandbox\" {\n  local = { allow_unenforced_limits = true }\n}")
-	s.apply("Warning: Limits are not enforced", "will not enforce cpu and memory")
+	s.apply("Warning: Not everything is enforced", "will not enforce cpu and memory")
 	Equal(t, "user", s.output("user"), "nobody\n")
 }

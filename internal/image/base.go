@@ -6,13 +6,19 @@ const baseAnnotation = "io.sandbox-iac.base"
 // IsPullable reports whether the reference names fixed content in a registry.
 func (r Reference) IsPullable() bool { return r.InRegistry() && r.IsPinned() }
 
-// From returns the image as a copy of origin, which becomes its Base unless it has one.
-func (i *Image) From(origin Reference) *Image {
+// From returns a copy of an image as if it had been loaded from the original.
+func (i *Image) From(original Reference) *Image {
 	copied := *i
-	if !i.Base.IsPullable() && origin.IsPullable() {
-		copied.Base = origin
-	}
+	copied.Origin = original
 	return &copied
+}
+
+// baseOfDerived is the Base of what is built on the image.
+func (i *Image) baseOfDerived() Reference {
+	if !i.Base.IsPullable() && i.Origin.IsPullable() {
+		return i.Origin
+	}
+	return i.Base
 }
 
 func (i *Image) annotations() map[string]string {

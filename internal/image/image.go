@@ -46,7 +46,7 @@ func (i *Image) Platform() v1.Platform {
 
 // WithSteps returns the image with the layers of finished steps on top.
 func (i *Image) WithSteps(from *bucket.Bucket, steps []bucket.Step) *Image {
-	derived := &Image{Base: i.From(i.Origin).Base, Config: *i.Config.DeepCopy(), Layers: slices.Clone(i.Layers)}
+	derived := &Image{Base: i.baseOfDerived(), Config: *i.Config.DeepCopy(), Layers: slices.Clone(i.Layers)}
 	// Tools reject a history that does not match the layers, and a base may have none.
 	described := 0
 	for _, entry := range derived.Config.History {
