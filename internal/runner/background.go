@@ -15,7 +15,7 @@ import (
 )
 
 // politeEnd is how long a process has between SIGTERM and SIGKILL.
-const politeEnd = 3 * time.Second
+const politeEnd = 10 * time.Second
 
 // Background is the settings of a process beyond its command.
 type Background struct {

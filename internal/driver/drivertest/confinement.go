@@ -65,7 +65,11 @@ var confinementTests = map[string]func(harness){
 		if box := h.startIfEnforced(driver.CPULimit, "cpu: 100m"); box != nil {
 			share, err := strconv.Atoi(strings.TrimSpace(h.sh(box, "probe spin 2000")))
 			Must(h, err)
-			Equal(h, "got "+strconv.Itoa(share)+"% of a core, at most 15", share <= 15, true)
+			most := 15
+			if h.GVisor { // whose clock is unsteady while it is throttled
+				most = 35
+			}
+			Equal(h, "got "+strconv.Itoa(share)+"% of a core, at most "+strconv.Itoa(most), share <= most, true)
 		}
 	},
 	"the process limit": func(h harness) {

@@ -112,6 +112,14 @@ func (h harness) startIfEnforced(feature driver.Feature, settings string) *runne
 	return nil
 }
 
+// shortly is a number of seconds in which a sandbox runs a few commands, also on a busy machine.
+func (h harness) shortly() int {
+	if h.SharedImages || h.GuestAgent {
+		return 15
+	}
+	return 5
+}
+
 // ifHas leaves out what a test does not depend on, where the driver lacks it.
 func (h harness) ifHas(feature driver.Feature, text string) string {
 	if h.capabilities.Has(feature) {
