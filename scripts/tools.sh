@@ -51,7 +51,7 @@ unpack_debian() {
   [ ! -d "$dir/root" ] || find "$dir/root" -path '*bin/*' -type f -exec ln -sf {} "$TOOLS/bin/" \;
 }
 
-# from_conda PROGRAM PACKAGE=VERSION [PROGRAM_IN_THE_PACKAGE]
+# from_conda PROGRAM PACKAGE=VERSION [PATTERN_OF_THE_PROGRAM_IN_THE_PACKAGE]
 from_conda() {
   local conda
   ! have "$1" || return 0
@@ -60,7 +60,7 @@ from_conda() {
   warn "installing $2"
   rm -rf "$TOOLS/conda/$1"
   "$conda" create -y -q -p "$TOOLS/conda/$1" --override-channels -c conda-forge "$2" >/dev/null
-  ln -sf "$TOOLS/conda/$1/bin/${3:-$1}" "$TOOLS/bin/$1"
+  ln -sf "$TOOLS/conda/$1/bin/"${3:-$1} "$TOOLS/bin/$1"
 }
 
 terraform() { from_conda terraform terraform=1.15.5; }
@@ -153,6 +153,14 @@ test)
   tofu
   ;;
 cluster) cluster ;;
+bench)
+  runtime
+  from_debian busybox:busybox-static ip:iproute2 zstd:zstd
+  bucket_servers
+  docker_daemon
+  terraform
+  from_conda terraform-provider-docker terraform-provider-docker=4.2.0 '../plugins/*/*/docker/*/*/terraform-provider-docker_v*'
+  ;;
 vm)
   debian_base
   from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
@@ -160,7 +168,7 @@ vm)
   ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
-  echo "usage: $0 demo|test|cluster|vm|lint" >&2
+  echo "usage: $0 demo|test|cluster|bench|vm|lint" >&2
   exit 2
   ;;
 esac

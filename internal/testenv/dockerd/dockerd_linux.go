@@ -25,6 +25,8 @@ type Options struct {
 	Prefix []string
 	// Flags are dockerd's.
 	Flags []string
+	// OnDisk keeps its files where a real one does.
+	OnDisk bool
 }
 
 // A Daemon lasts until its test ends. It has the runtime runsc, whether that is installed or not.
@@ -62,7 +64,7 @@ func Start(t testing.TB, options Options) *Daemon {
 	// In memory, since Docker flushes to disk at every step.
 	d.mounts = newNamespace(t, unix.CLONE_NEWNS, "mnt", "--mount", func() error {
 		data := filepath.Join(dir, "data")
-		if err := errors.Join(os.Mkdir(data, 0o700), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
+		if err := errors.Join(os.Mkdir(data, 0o700), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil || options.OnDisk {
 			return err
 		}
 		return unix.Mount("tmpfs", data, "tmpfs", 0, "")
