@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -46,22 +47,38 @@ func (c Compression) MediaType() types.MediaType {
 
 // Compress writes what pack produces to w, and returns the digest of the uncompressed bytes.
 func (c Compression) Compress(w io.Writer, pack func(io.Writer) error) (diffID v1.Hash, err error) {
-	var compressor io.WriteCloser
-	if c == Gzip {
-		compressor, err = gzip.NewWriterLevel(w, gzip.BestSpeed)
-	} else {
-		// No CRC: the digest covers the same bytes.
-		compressor, err = zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false))
+	compress := gzipFrame
+	if c != Gzip {
+		compress = zstdEncoder().EncodeAll
 	}
-	if err != nil {
-		return diffID, err
-	}
+	compressor := newFrameWriter(w, compress)
 	digester := bucket.NewDigester()
 	err = pack(io.MultiWriter(digester, compressor))
 	if closeErr := compressor.Close(); err == nil {
 		err = closeErr
 	}
 	return digester.Blob().Digest, err
+}
+
+var zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+	// No CRC: the digest covers the same bytes.
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), // these options are valid
+		zstd.WithEncoderConcurrency(frameWorkers()), zstd.WithWindowSize(frameBytes), zstd.WithZeroFrames(true))
+	return encoder
+})
+
+var gzipWriters = sync.Pool{New: func() any {
+	writer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // that level is valid
+	return writer
+}}
+
+func gzipFrame(plain, into []byte) []byte {
+	packed, writer := bytes.NewBuffer(into), gzipWriters.Get().(*gzip.Writer) // nothing else is put there
+	defer gzipWriters.Put(writer)
+	writer.Reset(packed)
+	_, _ = writer.Write(plain) // a buffer never fails
+	_ = writer.Close()
+	return packed.Bytes()
 }
 
 // sniff goes by content, since tools label layers carelessly.
