@@ -22,6 +22,7 @@ import (
 var version = "dev"
 
 func main() {
+	tune()
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "sandboxctl") {
 		os.Exit(cli.Main(version, os.Args[1:]))
 	}

@@ -48,39 +48,6 @@ func (d *localDriver) cacheDir() string     { return filepath.Join(d.options.Dat
 func (d *localDriver) layersDir() string    { return filepath.Join(d.cacheDir(), "layers") }
 func (d *localDriver) sandboxesDir() string { return filepath.Join(d.options.DataDir, "sandboxes") }
 
-// A machine is what this host offers.
-type machine struct {
-	helper  *helper
-	runtime ociRuntime
-	cgroups cgroups
-	// cannotFilter is why this host cannot enforce a network policy, if it cannot.
-	cannotFilter string
-}
-
-func (d *localDriver) examine() (*machine, error) {
-	if _, err := d.hostID(); err != nil {
-		return nil, err
-	}
-	found, runtimeErr := findRuntime(d.options.Runtime)
-	helper, err := d.helper()
-	if err = errors.Join(runtimeErr, err); err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(d.sandboxesDir(), 0o700); err != nil {
-		return nil, err
-	}
-	probe, err := scratch.New(d.sandboxesDir())
-	if err != nil {
-		return nil, err
-	}
-	var cannotFilter strings.Builder
-	err = helper.run(context.Background(), host.Probe, probe.Path, nil, &cannotFilter)
-	if removeErr := helper.remove(context.Background(), probe); err != nil || removeErr != nil {
-		return nil, cmp.Or(err, removeErr)
-	}
-	return &machine{helper: helper, runtime: found, cgroups: findCgroups(), cannotFilter: cannotFilter.String()}, nil
-}
-
 func (d *localDriver) Capabilities(context.Context) (driver.Capabilities, error) {
 	m, err := d.machine()
 	if err != nil {
