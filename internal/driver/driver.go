@@ -51,6 +51,16 @@ type Driver interface {
 	ClearCache(ctx context.Context) error
 }
 
+// A Stacker is a Driver that can use a stopped sandbox's files as they lie, in place of the
+// layer that they are packed into.
+type Stacker interface {
+	// CanStack reports whether they are just what unpacking that layer would give.
+	CanStack(ctx context.Context, id string) bool
+	// Adopt moves them into the cache as the top layer of an image, and reports whether it could.
+	// A sandbox that has started above them is not disturbed.
+	Adopt(ctx context.Context, id string, as *image.Image) bool
+}
+
 // An Examiner is a Driver whose Capabilities leave something to be found out by trying.
 type Examiner interface {
 	Examine(ctx context.Context) error
@@ -110,6 +120,8 @@ type Incidents struct {
 type Config struct {
 	// Containers starts with the main one.
 	Containers []ContainerConfig
+	// Above, for a Stacker, is the ID of a stopped sandbox whose files lie over the main image.
+	Above string
 	// Policy is in force before anything runs. Nil means no network.
 	Policy *spec.Policy
 	// Lifetime counts from the start. Zero means no end.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,16 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 		return err
 	}
 	return p.archive.Close()
+}
+
+// IsWhole reports whether Pack would leave nothing out of an upper directory.
+func IsWhole(upper string) bool {
+	return filepath.WalkDir(upper, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() == fs.ModeSocket {
+			return fs.ErrInvalid
+		}
+		return err
+	}) == nil
 }
 
 func newPacker(w io.Writer, root string) *packer {

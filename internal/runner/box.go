@@ -34,7 +34,9 @@ type Launcher struct {
 type Request struct {
 	Template spec.Template
 	// Image, when set, is the template's image, already loaded.
-	Image       *image.Image
+	Image *image.Image
+	// Above is as in driver.Config.
+	Above       string
 	Purpose     driver.Purpose
 	Labels      spec.Labels
 	Termination *driver.SnapshotTarget
@@ -129,6 +131,7 @@ func (b *Box) Explain(ctx context.Context, err error) error {
 func (l Launcher) configure(ctx context.Context, request Request, platform v1.Platform) (config driver.Config, err error) {
 	t := request.Template
 	config = driver.Config{
+		Above:    request.Above,
 		Policy:   t.NetworkPolicy,
 		Lifetime: time.Duration(t.LifetimeSeconds) * time.Second,
 		Metadata: driver.Metadata{

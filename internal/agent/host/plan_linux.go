@@ -105,5 +105,7 @@ var (
 	// MethodStop ends every process and keeps the files.
 	MethodStop = wire.Method[Query, Status]("stop")
 	// MethodDelete makes the supervisor end every process, remove its directory and exit.
-	MethodDelete = wire.Method[wire.None, wire.None]("delete")
+	// MethodIsLayer is layer.IsWhole of the main container's files, once it has stopped.
+	MethodIsLayer = wire.Method[wire.None, bool]("is-layer")
+	MethodDelete  = wire.Method[wire.None, wire.None]("delete")
 )

@@ -18,6 +18,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
@@ -204,6 +205,9 @@ func (s *supervisor) controlServer() *wire.Server {
 	MethodStop.Handle(&server, func(_ context.Context, query Query) (Status, error) {
 		s.end(Ending{Cause: Stopped})
 		return s.status(query), nil
+	})
+	MethodIsLayer.Handle(&server, func(context.Context, wire.None) (bool, error) {
+		return layer.IsWhole(filepath.Join(ContainerDir(0), UpperDir)), nil
 	})
 	MethodDelete.Handle(&server, func(ctx context.Context, none wire.None) (wire.None, error) {
 		s.doom()

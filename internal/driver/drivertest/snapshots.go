@@ -217,6 +217,7 @@ var snapshotTests = map[string]func(harness){
 		Must(h, err)
 		content[len(content)/2] ^= 1 // in incompressible data, so it still unpacks
 		Must(h, os.WriteFile(path, content, 0o644))
+		h.Driver = h.factory(h.T) // the one that baked may have kept the files
 		for range 2 {
 			_, err = h.Launch(h.Context(), runner.Request{Template: details.Template})
 			Fails(h, err, "is corrupt")

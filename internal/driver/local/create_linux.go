@@ -33,6 +33,13 @@ func (d *localDriver) Create(ctx context.Context, config driver.Config) (driver.
 			return nil, err
 		}
 	}
+	if config.Above != "" {
+		below, err := d.dirOf(config.Above)
+		if err != nil {
+			return nil, err
+		}
+		layers[0] = append(layers[0], upperOf(below))
+	}
 	dir, err := scratch.New(d.sandboxesDir())
 	if err != nil {
 		return nil, err

@@ -43,19 +43,26 @@ func newLayerCache(layersDir string, h *helper) layerCache {
 	return layerCache{dir: filepath.Join(layersDir, flavour), helper: h}
 }
 
-// unpack returns the directory of each layer, lowest first. A layer is named by itself
-// and all below it, since it can write through their links and into their directories.
+// dirsOf names a layer by itself and all below it, since it can write through their links
+// and into their directories.
+func (c layerCache) dirsOf(layers []image.Layer) (dirs []string) {
+	chain := ""
+	for _, layer := range layers {
+		chain = fmt.Sprintf("%x", sha256.Sum256([]byte(chain+" "+layer.DiffID.String())))
+		dirs = append(dirs, filepath.Join(c.dir, chain))
+	}
+	return dirs
+}
+
+// unpack returns the files of each layer, lowest first.
 func (c layerCache) unpack(ctx context.Context, layers []image.Layer) ([]string, error) {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return nil, err
 	}
 	var unpacked []string
-	chain := ""
-	for _, layer := range layers {
-		chain = fmt.Sprintf("%x", sha256.Sum256([]byte(chain+" "+layer.DiffID.String())))
-		dir := filepath.Join(c.dir, chain)
+	for i, dir := range c.dirsOf(layers) {
 		if !isComplete(dir) {
-			if err := c.unpackOne(ctx, layer, dir, unpacked); err != nil {
+			if err := c.unpackOne(ctx, layers[i], dir, unpacked); err != nil {
 				return nil, err
 			}
 		}

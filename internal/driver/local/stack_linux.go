@@ -1,0 +1,51 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+)
+
+var _ driver.Stacker = (*localDriver)(nil)
+
+func upperOf(sandboxDir string) string {
+	return filepath.Join(sandboxDir, host.ContainerDir(0), host.UpperDir)
+}
+
+func (d *localDriver) CanStack(ctx context.Context, id string) bool {
+	dir, err := d.dirOf(id)
+	if err != nil {
+		return false
+	}
+	isLayer, err := host.MethodIsLayer.Call(ctx, dialer(dir, host.ControlSocket), wire.None{})
+	return isLayer && err == nil
+}
+
+func (d *localDriver) Adopt(_ context.Context, id string, as *image.Image) bool {
+	dir, dirErr := d.dirOf(id)
+	helper, err := d.helper()
+	if errors.Join(dirErr, err) != nil {
+		return false
+	}
+	dirs := newLayerCache(d.layersDir(), helper).dirsOf(as.Layers)
+	cached := dirs[len(dirs)-1]
+	lock := flock.New(cached + ".lock")
+	if locked, _ := lock.TryLock(); !locked { // someone is unpacking it
+		return false
+	}
+	defer lock.Close()
+	if os.Mkdir(cached, 0o700) != nil || os.Rename(upperOf(dir), filepath.Join(cached, host.UpperDir)) != nil {
+		return false
+	}
+	_ = scratch.WriteFile(filepath.Join(cached, stampFile), []byte(bootID()), 0o600) // without it, it is unpacked again
+	return true
+}
