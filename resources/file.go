@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strconv"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -45,14 +44,6 @@ func (r *file) Schema(_ context.Context, _ resource.SchemaRequest, resp *resourc
 	}).Resource("A file in an instance, owned by the template's user. Parents are created, and an edit made inside shows as drift.")
 }
 
-func parseMode(text string) (fs.FileMode, error) {
-	mode, err := strconv.ParseUint(text, 8, 32)
-	if err != nil || mode > 0o777 || len(text) < 3 {
-		return 0, fmt.Errorf(`%q is not a mode; write octal digits from "0000" to "0777", such as "0644"`, text)
-	}
-	return fs.FileMode(mode), nil
-}
-
 func formatMode(mode fs.FileMode) types.String {
 	return types.StringValue(fmt.Sprintf("%04o", mode.Perm()))
 }
@@ -62,7 +53,7 @@ func (m fileModel) decode(diags *diag.Diagnostics) (content source.Single, known
 	var d, place tfschema.Decoder
 	place.Checked("instance", m.Instance, engine.CheckID)
 	place.Checked("path", m.Path, spec.CheckFilePath)
-	place.Checked("mode", m.Mode, func(text string) error { _, err := parseMode(text); return err })
+	place.Checked("mode", m.Mode, func(text string) error { _, err := spec.ParseMode(text); return err })
 	d.ExactlyOne(tfschema.Alternative{Name: "content", Value: m.Content},
 		tfschema.Alternative{Name: "content_base64", Value: m.ContentBase64}, tfschema.Alternative{Name: "source", Value: m.Source})
 	content.Data = []byte(d.Checked("content", m.Content, spec.CheckTextSize))
@@ -128,7 +119,7 @@ func (r *file) write(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Pl
 		tfschema.OK(diags, "Could not read source", source.MissingError(content.Local))
 		return
 	}
-	mode, _ := parseMode(model.Mode.ValueString()) // decode has checked it
+	mode, _ := spec.ParseMode(model.Mode.ValueString()) // decode has checked it
 	err := r.engine.WriteFile(ctx, model.Place(), content, mode, model.SHA256.ValueString())
 	if tfschema.OK(diags, "Could not write the file", err) {
 		diags.Append(state.Set(ctx, model)...)
@@ -145,7 +136,7 @@ func (r *file) Read(ctx context.Context, req resource.ReadRequest, resp *resourc
 		return
 	}
 	model.SHA256 = types.StringValue(found.SHA256)
-	if mode, _ := parseMode(model.Mode.ValueString()); mode != found.Mode.Perm() {
+	if mode, _ := spec.ParseMode(model.Mode.ValueString()); mode != found.Mode.Perm() {
 		model.Mode = formatMode(found.Mode)
 	}
 	resp.Diagnostics.Append(resp.State.Set(ctx, model)...)

@@ -62,12 +62,9 @@ func (n *named) planAddress(ctx context.Context, req resource.ModifyPlanRequest,
 }
 
 func (n *named) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
-	url, name := "", req.ID
-	if hash := strings.LastIndexByte(req.ID, '#'); hash >= 0 {
-		url, name = req.ID[:hash], req.ID[hash+1:]
-	}
+	url, name, nameErr := spec.ParseImportID(req.ID)
 	url, err := n.engine.BucketURL(url)
-	if !tfschema.OK(&resp.Diagnostics, "The import ID must be NAME or BUCKET#NAME", cmp.Or(err, tfschema.CheckBucket(url), spec.CheckName(name))) {
+	if !tfschema.OK(&resp.Diagnostics, "The import ID must be NAME or BUCKET#NAME", cmp.Or(err, tfschema.CheckBucket(url), nameErr)) {
 		return
 	}
 	resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("name"), types.StringValue(name))...)
@@ -78,8 +75,8 @@ func (n *named) ImportState(ctx context.Context, req resource.ImportStateRequest
 func (n *named) published(diags *diag.Diagnostics, summary string, at tfschema.Address, err error) bool {
 	if errors.Is(err, bucket.ErrExists) {
 		name := at.Name.ValueString()
-		err = fmt.Errorf("%w. Choose another name, or take this one over with:\n\n  terraform import %s.%s '%s#%s'",
-			err, n.name, strings.ReplaceAll(name, ".", "_"), at.Bucket.ValueString(), name)
+		err = fmt.Errorf("%w. Choose another name, or take this one over with:\n\n  terraform import %s.%s '%s'",
+			err, n.name, strings.ReplaceAll(name, ".", "_"), spec.ImportID(at.Bucket.ValueString(), name))
 	}
 	return tfschema.OK(diags, summary, err)
 }

@@ -94,7 +94,7 @@ func (a *app) findTemplate(ctx context.Context, value string) (spec.Template, er
 			return spec.Template{}, err
 		}
 		defer file.Close()
-		document, err := bucket.ReadAtMost(file, 1<<20)
+		document, err := bucket.ReadAtMost(file, spec.MaxDocumentBytes)
 		if err != nil {
 			return spec.Template{}, err
 		}

@@ -10,8 +10,13 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxDocumentValues bounds what anchors can expand a small document to.
-const maxDocumentValues = 100_000
+const (
+	// maxDocumentValues bounds what anchors can expand a small document to.
+	maxDocumentValues = 100_000
+	// maxKeyBytes is YAML's own limit on a plain key. A key is repeated in the path of all below it.
+	maxKeyBytes = 1024
+	maxProblems = 20
+)
 
 // A decoder walks a document. Scalars are taken as written, so 3.10 stays 3.10.
 type decoder struct {
@@ -37,7 +42,7 @@ func decodeDocument(document string, known fields) (*decoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &decoder{lines: map[string]int{}}
+	d := newDecoder()
 	object(known)(d, "", root)
 	return d, d.problems.Err()
 }
@@ -46,19 +51,22 @@ func decodeDocument(document string, known fields) (*decoder, error) {
 func (d *decoder) locate(err error) error {
 	var problems Problems
 	problems.Check("", err)
+	problems = problems[:min(len(problems), maxProblems)]
 	for i, p := range problems {
-		field := p.Field
-		for d.lines[field] == 0 && strings.Contains(field, ".") {
-			field = field[:strings.LastIndex(field, ".")]
-		}
-		problems[i].Line = d.lines[field]
+		problems[i].Line = d.lineOf(p.Field)
 	}
 	return problems.Err()
 }
 
+func (d *decoder) lineOf(field string) int {
+	for d.lines[field] == 0 && strings.Contains(field, ".") {
+		field = field[:strings.LastIndex(field, ".")]
+	}
+	return d.lines[field]
+}
+
 func (d *decoder) fail(field string, node *yaml.Node, format string, args ...any) {
-	const enough = 20
-	if len(d.problems) < enough {
+	if len(d.problems) < maxProblems {
 		d.problems = append(d.problems, Problem{Field: field, Line: node.Line, Message: fmt.Sprintf(format, args...)})
 	}
 }
@@ -74,7 +82,7 @@ func (d *decoder) follow(node *yaml.Node) *yaml.Node {
 		return node
 	}
 	if before <= maxDocumentValues {
-		d.fail("", node, "the document's anchors expand to too much; use fewer aliases")
+		d.fail("", node, "the document has over %d keys and values once its aliases are expanded; use fewer", maxDocumentValues)
 	}
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
 }
@@ -100,6 +108,8 @@ func (d *decoder) entries(field string, node *yaml.Node, depth int) []entry {
 			}
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, d.entries(field, value, depth+1)...)
+		case len(key.Value) > maxKeyBytes:
+			d.fail(field, key, "the key %.40q… is over %d bytes; shorten it", key.Value, maxKeyBytes)
 		case repeated:
 			d.fail(joinField(field, key.Value), key, "is already set on line %d; remove one of the two", first)
 		default:
@@ -127,6 +137,8 @@ func object(known fields) reader {
 			read, ok := known[e.key.Value]
 			switch {
 			case strings.HasPrefix(e.key.Value, "x-") || e.key.Value == "$schema":
+			case len(d.problems) >= maxProblems:
+				return
 			case !ok:
 				d.fail(name, e.key, "is not a known setting; %s", Suggest(e.key.Value, slices.Sorted(maps.Keys(known))))
 			case !isNull(e.value):

@@ -7,36 +7,71 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 
+	"github.com/tailscale/hujson"
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const (
-	maxDocumentBytes = 1 << 20
+	// MaxDocumentBytes bounds a template, policy or manifest as it is saved.
+	MaxDocumentBytes = 1 << 20
 	maxDocumentDepth = 32
 )
 
-var tabIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
+var errTooDeep = fmt.Errorf("the document nests over %d levels deep; flatten it", maxDocumentDepth)
 
 // parseDocument reads one YAML or JSON document, whichever way an editor saved it.
 func parseDocument(document string) (*yaml.Node, error) {
-	if len(document) > maxDocumentBytes {
-		return nil, fmt.Errorf("the document is %d bytes; the limit is 1 MiB", len(document))
+	if len(document) > MaxDocumentBytes {
+		return nil, fmt.Errorf("the document is %d bytes; the limit is 1 MiB, so move long values into files of the image", len(document))
 	}
-	source, _, err := transform.String(unicode.BOMOverride(transform.Nop), document)
+	source, err := documentText(document)
 	if err != nil {
-		return nil, fmt.Errorf("the document is not text; save it as UTF-8: %w", err)
+		return nil, err
 	}
 	// JSON is not quite a subset of YAML: surrogate pairs and some raw characters differ.
-	if json.Valid([]byte(source)) {
-		decoder := json.NewDecoder(strings.NewReader(source))
+	if plain, ok := asJSON(source); ok {
+		decoder := json.NewDecoder(strings.NewReader(plain))
 		decoder.UseNumber()
-		return (&jsonReader{decoder: decoder, source: source, line: 1}).node(0)
+		return (&jsonReader{decoder: decoder, source: plain, line: 1}).node(0)
 	}
-	return parseYAML(source)
+	root, err := parseYAML(source)
+	if err != nil {
+		return nil, err
+	}
+	return root, checkNodes(root, 0)
+}
+
+// asJSON blanks out comments and trailing commas. YAML would take a comment for a part of the next key.
+func asJSON(source string) (plain string, ok bool) {
+	if json.Valid([]byte(source)) {
+		return source, true
+	}
+	// That parser recurses with no bound.
+	const maxOpenings = 10_000
+	if strings.Count(source, "[")+strings.Count(source, "{") > maxOpenings {
+		return "", false
+	}
+	standard, err := hujson.Standardize([]byte(source + "\n"))
+	return string(standard), err == nil
+}
+
+// checkNodes refuses what YAML allows and no setting could mean.
+func checkNodes(node *yaml.Node, depth int) error {
+	if depth > maxDocumentDepth {
+		return errTooDeep
+	}
+	if node.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(node.Tag, "!!") || node.Tag == "!!binary") {
+		return Problems{{Line: node.Line, Message: fmt.Sprintf("YAML takes %.40q for a tag, which means nothing here; put the value in quotes", node.Tag)}}
+	}
+	for _, child := range node.Content {
+		if err := checkNodes(child, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func parseYAML(source string) (*yaml.Node, error) {
@@ -60,11 +95,26 @@ func parseYAML(source string) (*yaml.Node, error) {
 	}
 }
 
+var (
+	tabIndent = regexp.MustCompile(`^[ -]*\t[ \t]*[^\s#]`)
+	// Without a line, it is the first.
+	tabError = regexp.MustCompile(`^yaml: (?:line (\d+): )?found (?:a tab character|character that cannot start any token)`)
+)
+
 func syntaxError(source string, err error) error {
-	if at := tabIndent.FindStringIndex(source); at != nil && !strings.HasPrefix(strings.TrimSpace(source), "{") {
-		return Problems{{Line: 1 + strings.Count(source[:at[0]], "\n"), Message: "YAML cannot be indented with tabs; use spaces"}}
+	if strings.Contains(err.Error(), "exceeded max depth") {
+		return errTooDeep
 	}
-	return fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	// The parser names the line where the value before the tab starts. A tab in a script further up is no fault.
+	if match := tabError.FindStringSubmatch(err.Error()); match != nil {
+		from, _ := strconv.Atoi(match[1])
+		for i, line := range strings.Split(source, "\n") {
+			if i+1 >= from && tabIndent.MatchString(line) {
+				return Problems{{Line: i + 1, Message: "YAML cannot be indented with tabs; use spaces"}}
+			}
+		}
+	}
+	return fmt.Errorf("not valid YAML or JSON: %.200s", strings.TrimPrefix(err.Error(), "yaml: "))
 }
 
 // jsonReader turns valid JSON into the nodes that YAML gives, line numbers included.
@@ -77,7 +127,7 @@ type jsonReader struct {
 
 func (r *jsonReader) node(depth int) (*yaml.Node, error) {
 	if depth > maxDocumentDepth {
-		return nil, fmt.Errorf("the document nests over %d levels deep; flatten it", maxDocumentDepth)
+		return nil, errTooDeep
 	}
 	token, err := r.decoder.Token()
 	if err != nil {

@@ -56,7 +56,7 @@ func (x *expander) expandAll(d *decoder, field string, argv []string) []string {
 func (x *expander) expand(d *decoder, field, s string) string {
 	var out strings.Builder
 	lastClose := strings.LastIndexByte(s, ')')
-	for i := 0; i < len(s) && x.added <= maxDocumentBytes; i++ {
+	for i := 0; i < len(s) && x.added <= MaxDocumentBytes; i++ {
 		switch {
 		case strings.HasPrefix(s[i:], "$$"):
 			out.WriteByte('$')
@@ -67,7 +67,7 @@ func (x *expander) expand(d *decoder, field, s string) string {
 			if !known {
 				value = s[i : end+1]
 			}
-			if x.added += len(value); x.added > maxDocumentBytes {
+			if x.added += len(value); x.added > MaxDocumentBytes {
 				d.reject(field, "its references expand to over 1 MiB; use fewer")
 				return ""
 			}
@@ -77,7 +77,7 @@ func (x *expander) expand(d *decoder, field, s string) string {
 			out.WriteByte(s[i])
 		}
 	}
-	if x.added > maxDocumentBytes {
+	if x.added > MaxDocumentBytes {
 		return s // already rejected
 	}
 	return out.String()

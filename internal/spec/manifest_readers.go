@@ -12,11 +12,7 @@ func newDecoder() *decoder { return &decoder{lines: map[string]int{}} }
 
 // reject records a problem on the line of field, or of its nearest parent.
 func (d *decoder) reject(field, format string, args ...any) {
-	at := field
-	for d.lines[at] == 0 && strings.Contains(at, ".") {
-		at = at[:strings.LastIndex(at, ".")]
-	}
-	d.fail(field, &yaml.Node{Line: d.lines[at]}, format, args...)
+	d.fail(field, &yaml.Node{Line: d.lineOf(field)}, format, args...)
 }
 
 // check rejects field for each problem in err.

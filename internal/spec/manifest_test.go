@@ -205,3 +205,14 @@ func TestBadManifests(t *testing.T) {
 		Fails(t, err, want...)
 	}
 }
+
+// The keys of each level are mutated apart, so that most inputs get past the header.
+func FuzzManifest(f *testing.F) {
+	f.Add(offline, "activeDeadlineSeconds: 5, securityContext: {runAsUser: 1}", "command: [a, $(A)], env: [{name: A, value: b}]", "")
+	f.Add("networkPolicy: {egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 443}]}]}", "", idle, "")
+	f.Add("", "", idle+", resources: {limits: {cpu: 1, memory: 1Gi}, requests: {cpu: 500m}}, readinessProbe: {httpGet: {path: /a, port: 80}}",
+		"{name: db, image: b, startupProbe: {tcpSocket: {port: 1}, periodSeconds: 2}}")
+	f.Fuzz(func(t *testing.T, template, pod, container, more string) {
+		expectReadsBack(t, manifest(template, pod, container, more))
+	})
+}

@@ -132,11 +132,12 @@ func ParsePolicy(value string) (Policy, error) {
 	if strings.TrimSpace(value) == NoPolicy {
 		return Policy{}, nil
 	}
-	if !documentPattern.MatchString(value) {
+	document, ok := asDocument(value)
+	if !ok {
 		return Policy{}, unknownPolicy(value)
 	}
 	var patch PolicyPatch
-	d, err := decodeDocument(value, patch.fields())
+	d, err := decodeDocument(document, patch.fields())
 	if err != nil {
 		return Policy{}, err
 	}
@@ -151,8 +152,8 @@ func unknownPolicy(value string) error {
 		return errors.New("is empty; " + forms)
 	case len(value) > 256:
 		return errors.New("is not a network policy; " + forms)
-	case strings.HasSuffix(value, ".yaml"), strings.HasSuffix(value, ".yml"), strings.HasSuffix(value, ".json"):
-		return fmt.Errorf("%q looks like a file name; pass its text with file(%q)", value, value)
+	case checkNotFileName(value) != nil:
+		return checkNotFileName(value)
 	}
 	return fmt.Errorf("%q is not a network policy; %s (a policy in a bucket is passed as data.sandbox_network_policy.NAME.spec)", value, forms)
 }

@@ -147,7 +147,8 @@ func (p TemplatePatch) resolve(depth int) (Template, error) {
 		}
 	}
 	// A bucket would store a spec that is over a document's limits, and then never read it.
-	if _, err := decodeDocument(t.Spec(), new(TemplatePatch).fields()); err != nil {
+	stored, _ := json.MarshalIndent(t, "  ", "  ") // as a record holds it; it has nothing that can fail
+	if _, err := decodeDocument(string(stored), new(TemplatePatch).fields()); err != nil {
 		problems.Addf("", "the template is too large for a spec; move long values into files of the image")
 	}
 	return t, problems.Err()

@@ -3,7 +3,6 @@ package spec
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -12,9 +11,6 @@ import (
 )
 
 const maxExtendsDepth = 8
-
-// A document has a colon and then white space, or braces. Anything else is meant as a name.
-var documentPattern = regexp.MustCompile(`:\s|[{\n\x00]`)
 
 // Described is a template together with the description that its document gave.
 type Described struct {
@@ -49,13 +45,14 @@ func describeTemplate(value string, depth int) (Described, error) {
 	if depth > maxExtendsDepth {
 		return Described{}, fmt.Errorf("templates extend each other over %d levels deep; extend a spec instead", maxExtendsDepth)
 	}
-	if builtin, found := templates.Lookup(strings.TrimSpace(value)); found {
-		value = builtin
-	} else if !documentPattern.MatchString(value) {
-		return Described{}, unknownTemplate(value)
+	document, found := templates.Lookup(strings.TrimSpace(value))
+	if !found {
+		if document, found = asDocument(value); !found {
+			return Described{}, unknownTemplate(value)
+		}
 	}
 
-	root, err := parseDocument(value)
+	root, err := parseDocument(document)
 	if err != nil {
 		return Described{}, err
 	}
@@ -64,27 +61,17 @@ func describeTemplate(value string, depth int) (Described, error) {
 		return Described{Template: template}, err
 	}
 
-	var patch TemplatePatch
-	var name, description *string
-	var labels map[string]*string
+	var written templateDocument
 	d := newDecoder()
-	object(patch.fields().and(fields{
-		"name":        text(&name),
-		"description": text(&description),
-		"labels":      dictionary(&labels, text),
-	}))(d, "", root)
+	object(written.fields())(d, "", root)
 	if err := d.problems.Err(); err != nil {
 		return Described{}, err
 	}
-	template, err := patch.resolve(depth)
+	template, err := written.patch.resolve(depth)
 	if err != nil {
 		return Described{}, d.locate(err)
 	}
-	described := Described{Template: template}
-	if description != nil {
-		described.Description = *description
-	}
-	return described, nil
+	return Described{Template: template, Description: valueOf(written.description)}, nil
 }
 
 func unknownTemplate(value string) error {
@@ -93,13 +80,28 @@ func unknownTemplate(value string) error {
 		return errors.New("is empty; give a built-in's name, a YAML or JSON document, or a spec")
 	case len(value) > 256:
 		return errors.New("is neither a built-in's name nor a YAML or JSON document")
-	case strings.HasSuffix(value, ".yaml"), strings.HasSuffix(value, ".yml"), strings.HasSuffix(value, ".json"):
-		return fmt.Errorf("%q looks like a file name; pass its text with file(%q)", value, value)
+	case checkNotFileName(value) != nil:
+		return checkNotFileName(value)
 	case strings.ContainsAny(value, ":/"):
 		return fmt.Errorf("%q looks like an image; set image = %q instead", value, value)
 	}
 	return fmt.Errorf("%q is not a built-in template; %s (a template in a bucket is passed as data.sandbox_template.NAME.spec)",
 		value, Suggest(value, templates.Names()))
+}
+
+// A templateDocument may also say what it is. Only a built-in's description is used.
+type templateDocument struct {
+	patch             TemplatePatch
+	name, description *string
+	labels            map[string]*string
+}
+
+func (w *templateDocument) fields() fields {
+	return w.patch.fields().and(fields{
+		"name":        text(&w.name),
+		"description": text(&w.description),
+		"labels":      dictionary(&w.labels, text),
+	})
 }
 
 func (p *TemplatePatch) fields() fields {
@@ -123,14 +125,17 @@ func (p *TemplatePatch) fields() fields {
 	})
 }
 
+func (p *SidecarPatch) fields() fields {
+	return p.LimitsPatch.fields().and(fields{
+		"image":   text(&p.Image),
+		"command": textList(&p.Command),
+		"env":     dictionary(&p.Env, text),
+	})
+}
+
 func sidecar(target **SidecarPatch) reader {
 	return func(d *decoder, field string, node *yaml.Node) {
-		p := &SidecarPatch{}
-		*target = p
-		object(p.fields().and(fields{
-			"image":   text(&p.Image),
-			"command": textList(&p.Command),
-			"env":     dictionary(&p.Env, text),
-		}))(d, field, node)
+		*target = &SidecarPatch{}
+		object((*target).fields())(d, field, node)
 	}
 }

@@ -1,0 +1,123 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/templates"
+)
+
+const (
+	templateSchema = "template.schema.json"
+	policySchema   = "policy.schema.json"
+)
+
+func compileSchema(t *testing.T, name string) *jsonschema.Schema {
+	t.Helper()
+	schema, err := jsonschema.NewCompiler().Compile(filepath.Join(testenv.Root(), "schemas") + "/" + name)
+	testenv.Must(t, err)
+	return schema
+}
+
+func TestSchemasDescribeTheParsersKeys(t *testing.T) {
+	for name, known := range map[string]fields{
+		templateSchema:                           new(templateDocument).fields(),
+		templateSchema + "#/definitions/sidecar": new(SidecarPatch).fields(),
+		policySchema:                             new(PolicyPatch).fields(),
+	} {
+		properties := compileSchema(t, name).Properties
+		known["$schema"] = ignored
+		testenv.Equal(t, "the keys of "+name, fmt.Sprint(slices.Sorted(maps.Keys(properties))), fmt.Sprint(slices.Sorted(maps.Keys(known))))
+		for key, property := range properties {
+			testenv.Equal(t, key+" has a description", cmp.Or(property.Ref, property).Description != "", true)
+		}
+	}
+}
+
+// expectVerdicts holds both the schema and the parser to each verdict.
+func expectVerdicts[T any](t *testing.T, name string, parse func(string) (T, error), good, bad []string) {
+	t.Helper()
+	schema := compileSchema(t, name)
+	for i, document := range slices.Concat(good, bad) {
+		var value any
+		testenv.Must(t, yaml.Unmarshal([]byte(document), &value))
+		_, parseErr := parse(document)
+		if schemaErr, isGood := schema.Validate(value), i < len(good); (schemaErr == nil) != isGood || (parseErr == nil) != isGood {
+			t.Errorf("%.200s\nthe schema: %v\nthe parser: %v", document, schemaErr, parseErr)
+		}
+	}
+}
+
+// bounds gives the settings at each end of a range, and those just outside it.
+func bounds(format string, least, most int64) (good, bad []string) {
+	at := func(n int64) string { return fmt.Sprintf(format, n) }
+	return []string{at(least), at(most)}, []string{at(least - 1), at(most + 1)}
+}
+
+func TestTemplateSchemaAgreesWithTheParser(t *testing.T) {
+	good := []string{
+		"name: a\ndescription: b\nlabels: {team: 1}", "$schema: a\nx-a: [{b: c}]", "x-e: &e {A: b}\nenv: {<<: *e}",
+		"env: {A: 3.10, B: true, C: null, D: ''}", "command: [sleep, 1]\ninterpreter: []\nready: true",
+		"user: 1000", "user: nobody:nogroup", "user: null\nenv: null\ncpu: null\nsidecars: null\nnetwork_policy: null", "working_dir: /a b",
+		"cpu: 0.01", "cpu: 256", "cpu: 500m", "cpu: '1.5'", "memory: 1.5Gi", "memory: 100M", "ephemeral_storage: '1e9'",
+		"read_only_root: yes\nallow_execute: 'False'", "lifetime_seconds: '60'", "isola_snapshot_name: a.b",
+		"network_policy: none", "network_policy: {allowed_domains: [a.test]}", `network_policy: '{"allowed_ports":[1]}'`,
+		"sidecars: {db-1: {image: b, command: [c], env: {A: 1}, cpu: 1, memory: 1Gi, x-a: b}, gone: null}",
+	}
+	bad := []string{
+		"memroy: 1Gi", "env: [A=b]", "env: {A: [b]}", "env: {A=B: c}", "command: sleep 1", "command: [[a]]", "command: [null]", "ready: [a]",
+		"user: a b", "user: 'a:'", "working_dir: a", "cpu: 500", "cpu: 0", "cpu: 1Gi", "memory: 256", "memory: 256MB", "memory: 256m", "memory: 2 Gi",
+		"read_only_root: 1", "allow_execute: maybe", "lifetime_seconds: 5m", "lifetime_seconds: 1.5", "extends: [a]", "labels: [a]",
+		"network_policy: [a]", "network_policy: {allowed_domain: [a.test]}", "network_policy: true",
+		"sidecars: {main: {image: b}}", "sidecars: {DB: {image: b}}", "sidecars: {db: {image: b, user: c}}", "sidecars: {db: b}", "sidecars: [a]",
+	}
+	for format, ends := range map[string][2]int64{
+		"memory: %d": {int64(minMemory), int64(maxBytes)}, "ephemeral_storage: %d": {int64(minStorage), int64(maxBytes)},
+		"max_processes: %d": {1, maxProcesses}, "lifetime_seconds: %d": {0, maxSeconds},
+		"startup_timeout_seconds: %d": {1, maxSeconds}, "command_timeout_seconds: %d": {0, maxSeconds},
+	} {
+		within, outside := bounds(format, ends[0], ends[1])
+		good, bad = append(good, within...), append(bad, outside...)
+	}
+	for _, settings := range [][]string{good, bad} {
+		for i := range settings {
+			settings[i] = "image: a\n" + settings[i]
+		}
+	}
+	for _, name := range templates.Names() {
+		document, _ := templates.Lookup(name)
+		builtin, err := ParseTemplate(name)
+		testenv.Must(t, err)
+		good = append(good, document, builtin.Spec(), "extends: "+name)
+	}
+	expectVerdicts(t, templateSchema, ParseTemplate, good, append(bad, "user: nobody", "- image: a"))
+}
+
+func TestPolicySchemaAgreesWithTheParser(t *testing.T) {
+	good, bad := bounds("allowed_ports: [%d]", 1, 65535)
+	good = append(good, "{}", untidyPolicy, "allowed_ports: ['443']", "allow_cluster_dns: on\nallowed_domains: null",
+		"allow_ipv6_egress: true\nnameservers: ['fd12::53']")
+	bad = append(bad, "allowed_domain: [a.test]", "allowed_domains: a.test", "allowed_domains: ['https://a.test']", "allowed_domains: ['a.test:443']",
+		"allowed_domains: ['*']", "allowed_domains: [.a.test]", "allowed_domains: [a.*.test]", "allowed_egress_cidrs: [10.1.2.3]", "allowed_egress_cidrs: [a.test]",
+		"allowed_ports: [80-90]", "allowed_ports: 80", "nameservers: ['10.0.0.2:53']", "allow_internet_egress: all", "image: a")
+	for _, list := range []struct {
+		key, item string
+		most      int
+	}{
+		{"allowed_egress_cidrs", "10.0.0.0/8", maxCIDRs}, {"allowed_domains", "a.test", maxDomains},
+		{"allowed_ports", "1", maxPorts}, {"nameservers", "10.0.0.2", maxNameservers},
+	} {
+		of := func(count int) string { return list.key + ":\n" + strings.Repeat("- "+list.item+"\n", count) }
+		good, bad = append(good, of(list.most)), append(bad, of(list.most+1))
+	}
+	expectVerdicts(t, policySchema, ParsePolicy, good, bad)
+}
