@@ -93,9 +93,17 @@ func sniff(r *bufio.Reader) types.MediaType {
 	return types.OCIUncompressedLayer
 }
 
-// Decompress reads a layer that is plain, gzip or zstd.
+// Decompress reads a layer that is plain, gzip or zstd. It fails once that has expanded too far.
 func Decompress(compressed io.Reader) (io.ReadCloser, error) {
-	r := bufio.NewReaderSize(compressed, streamBufferBytes)
+	stored := &countingReader{Reader: compressed}
+	plain, err := decompress(bufio.NewReaderSize(stored, streamBufferBytes))
+	if err != nil {
+		return nil, err
+	}
+	return &checkedReader{ReadCloser: plain, check: func(size int64) error { return checkExpansion(stored.count.Load(), size) }}, nil
+}
+
+func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	switch sniff(r) {
 	case types.OCILayer:
 		return gzip.NewReader(r)
@@ -135,7 +143,7 @@ func (l Layer) extract(stored io.Reader, use func(io.Reader) error) error {
 		return err
 	}
 	defer plain.Close()
-	verified := bucket.Verified(plain, l.DiffID, "the image's uncompressed layers")
+	verified := bucket.Verified(l.sizes.counting(l.DiffID, plain), l.DiffID, "the image's uncompressed layers")
 	if err := use(verified); err != nil {
 		return err
 	}

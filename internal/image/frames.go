@@ -41,9 +41,15 @@ func newFrameWriter(w io.Writer, compress func(plain, into []byte) []byte) *fram
 	fw := &frameWriter{compress: compress, filling: newFrame(), queue: make(chan *frame, frameWorkers()), written: make(chan struct{}), failed: make(chan struct{})}
 	go func() {
 		defer close(fw.written)
+		var plain, stored int64
 		for f := range fw.queue {
 			if f.done.Wait(); fw.err == nil {
-				if _, fw.err = w.Write(f.packed); fw.err != nil {
+				// Before the frame counts as stored, so that whatever is written can be read.
+				plain += int64(len(f.plain))
+				if fw.err = checkExpansion(stored, plain); fw.err == nil {
+					_, fw.err = w.Write(f.packed)
+				}
+				if stored += int64(len(f.packed)); fw.err != nil {
 					close(fw.failed)
 				}
 			}

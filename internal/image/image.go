@@ -37,6 +37,8 @@ type Layer struct {
 	MediaType types.MediaType
 	DiffID    v1.Hash
 	open      func(context.Context, v1.Hash) (io.ReadCloser, error)
+	// sizes is shared by the layers of a loaded image.
+	sizes *unpackedSizes
 }
 
 // Platform is what the image was built for.

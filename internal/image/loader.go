@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 
@@ -54,6 +55,21 @@ func (l *Loader) source(r Reference) (source, error) {
 	}
 }
 
+// onDisk settles which colon ends a path, since both it and the tag may have some.
+func (r Reference) onDisk() Reference {
+	for longer := r; r.transport == fromLayout || r.transport == fromArchive; {
+		if _, err := os.Stat(longer.place); err == nil {
+			return longer
+		}
+		if longer.tag == "" {
+			break
+		}
+		part, tag, _ := strings.Cut(longer.tag, ":")
+		longer.place, longer.tag = longer.place+":"+part, tag
+	}
+	return r
+}
+
 // Resolve pins a reference to what its tag means now, and checks that it exists.
 func (l *Loader) Resolve(ctx context.Context, r Reference) (Reference, error) {
 	src, pinned, err := l.pin(ctx, r)
@@ -64,6 +80,7 @@ func (l *Loader) Resolve(ctx context.Context, r Reference) (Reference, error) {
 }
 
 func (l *Loader) pin(ctx context.Context, r Reference) (source, Reference, error) {
+	r = r.onDisk()
 	src, err := l.source(r)
 	if err != nil || r.IsPinned() {
 		return src, r.At(r.Digest), err
@@ -204,6 +221,7 @@ func (i *Image) loadManifest(ctx context.Context, src source, manifest manifestO
 	case len(manifest.Layers) > MaxLayers:
 		return fmt.Errorf("it has %d layers, over the limit of %d; squash some", len(manifest.Layers), MaxLayers)
 	}
+	sizes := new(unpackedSizes)
 	for n, layer := range manifest.Layers {
 		mediaType, err := ociLayerType(layer.MediaType)
 		if err != nil {
@@ -214,6 +232,7 @@ func (i *Image) loadManifest(ctx context.Context, src source, manifest manifestO
 			MediaType: mediaType,
 			DiffID:    config.RootFS.DiffIDs[n],
 			open:      verified(src.blob, i.Origin),
+			sizes:     sizes,
 		})
 	}
 	return nil

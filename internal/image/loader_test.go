@@ -54,3 +54,17 @@ func TestWrongPlatform(t *testing.T) {
 	_, err := extract(t, Layout(t, t.TempDir(), Append(t, nil)), v1.Platform{OS: "linux", Architecture: "s390x"})
 	Fails(t, err, "it is built for "+native.String()+", not for linux/s390x")
 }
+
+func TestAPathMayHaveColons(t *testing.T) {
+	for _, dir := range []string{"a:b/image", "a:b/c:d", "é, #1:%41/image"} {
+		reference := Layout(t, filepath.Join(t.TempDir(), dir), Append(t, nil, File("a", "content")))
+		parsed, err := image.ParseReference(reference)
+		Must(t, err)
+		pinned, err := new(image.Loader).Resolve(t.Context(), parsed)
+		Must(t, err)
+		for _, text := range []string{reference, pinned.String(), parsed.At(pinned.Digest).String()} {
+			_, err := extract(t, text, native)
+			Must(t, err)
+		}
+	}
+}

@@ -99,7 +99,9 @@ func (r Reference) IsPinned() bool { return r.Digest != v1.Hash{} }
 // At returns the reference to digest in the same place.
 func (r Reference) At(digest v1.Hash) Reference {
 	r.Digest = digest
-	if r.transport != fromArchive { // there the tag chooses among manifests that have no digest of their own
+	// In an archive the tag chooses among manifests that have no digest of their own.
+	// One with a colon may start with the end of the path.
+	if r.transport != fromArchive && !strings.Contains(r.tag, ":") {
 		r.tag = ""
 	}
 	return r

@@ -1,0 +1,24 @@
+package layer
+
+import (
+	"archive/tar"
+	"bytes"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// The archive has only the header, so the refusal comes before any content.
+func TestAFileOverTheLimitIsRefusedByItsHeader(t *testing.T) {
+	var header bytes.Buffer
+	testenv.Must(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Name: "a", Size: 128<<30 + 1}))
+	testenv.Fails(t, Apply(bytes.NewReader(header.Bytes()), t.TempDir()), "over the limit of 128 GiB")
+	_, err := EmptyTree().WithLayers(archiveOf(header.Bytes()))
+	testenv.Fails(t, err, "over the limit of 128 GiB")
+}
+
+func TestEntriesAreCounted(t *testing.T) {
+	a := &applier{budget: budget{entries: 5_000_000 - 1}}
+	testenv.Must(t, a.entry(&tar.Header{Name: "./"}, nil))
+	testenv.Fails(t, a.entry(&tar.Header{Name: "./"}, nil), "5000000 files")
+}
