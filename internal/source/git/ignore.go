@@ -2,7 +2,6 @@ package git
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,7 +20,7 @@ type ignoreRules struct {
 }
 
 type ignoreRule struct {
-	pattern                        *regexp.Regexp
+	pattern                        glob
 	anchored, negated, directories bool
 }
 
@@ -34,7 +33,7 @@ func (r *ignoreRules) add(dir string, file []byte) error {
 		r.byDirectory = map[string][]ignoreRule{}
 	}
 	for line := range strings.Lines(strings.TrimPrefix(string(file), "\ufeff")) {
-		if rule, ok := parseIgnoreRule(strings.TrimRight(line, "\r\n")); ok {
+		if rule, ok := parseIgnoreRule(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")); ok {
 			if r.count++; r.count > maxIgnoreRules {
 				return overLimit("the text of all .gitignore files", maxIgnoreRules, "patterns")
 			}
@@ -45,55 +44,18 @@ func (r *ignoreRules) add(dir string, file []byte) error {
 }
 
 func parseIgnoreRule(line string) (rule ignoreRule, ok bool) {
-	glob := strings.TrimRight(line, " ")
-	if glob != line && strings.HasSuffix(glob, `\`) {
-		glob += " "
+	text := strings.TrimRight(line, " ")
+	if backslashes := len(text) - len(strings.TrimRight(text, `\`)); text != line && backslashes%2 == 1 {
+		text += " "
 	}
-	if glob == "" || glob[0] == '#' {
+	if text == "" || text[0] == '#' {
 		return rule, false
 	}
-	glob, rule.negated = strings.CutPrefix(glob, "!")
-	glob, rule.directories = strings.CutSuffix(glob, "/")
-	rule.anchored = strings.Contains(glob, "/")
-	var err error
-	rule.pattern, err = regexp.Compile("(?s)^" + globExpression(strings.TrimPrefix(glob, "/")) + "$")
-	return rule, err == nil // as in git, a malformed pattern matches nothing
-}
-
-var globToken = regexp.MustCompile(`(?s)\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]])*\]|\*+|.`)
-
-func globExpression(glob string) string {
-	var expression strings.Builder
-	segments := strings.Split(glob, "/")
-	for n, segment := range segments {
-		last := n == len(segments)-1
-		switch {
-		case segment == "**" && last:
-			expression.WriteString(".+")
-		case segment == "**":
-			expression.WriteString("(?:.*/)?")
-		default:
-			expression.WriteString(globToken.ReplaceAllStringFunc(segment, tokenExpression))
-			if !last {
-				expression.WriteByte('/')
-			}
-		}
-	}
-	return expression.String()
-}
-
-func tokenExpression(token string) string {
-	switch {
-	case token[0] == '*':
-		return "[^/]*"
-	case token == "?":
-		return "[^/]"
-	case strings.HasPrefix(token, "[!"):
-		return "[^" + token[2:]
-	case token[0] == '[':
-		return token
-	}
-	return regexp.QuoteMeta(strings.TrimPrefix(token, `\`))
+	text, rule.negated = strings.CutPrefix(text, "!")
+	text, rule.directories = strings.CutSuffix(text, "/")
+	rule.anchored = strings.Contains(text, "/")
+	rule.pattern, ok = compileGlob(strings.TrimPrefix(text, "/"))
+	return rule, ok // as in git, a malformed pattern matches nothing
 }
 
 // covers reports whether a file is ignored, itself or with a directory above it.
@@ -117,7 +79,7 @@ func (r *ignoreRules) matches(name string, isDirectory bool) bool {
 			if !rule.anchored {
 				subject = path.Base(name)
 			}
-			if (isDirectory || !rule.directories) && rule.pattern.MatchString(subject) {
+			if (isDirectory || !rule.directories) && rule.pattern.matches(subject) {
 				return !rule.negated
 			}
 		}

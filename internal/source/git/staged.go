@@ -36,6 +36,7 @@ const (
 	flagStage       = 0x3000
 	flagSkipTree    = 0x4000
 	flagIntentToAdd = 0x2000
+	nameLengthMask  = 0x0fff
 )
 
 // parseIndex stands in for go-git's decoder, which puts no bound on what compressed
@@ -102,7 +103,9 @@ func parseStagedFile(data []byte, version uint32, previousName string) (entry st
 	if !terminated {
 		return entry, 0
 	}
-	entry.name += string(name)
+	if entry.name += string(name); int(flags&nameLengthMask) != min(len(entry.name), nameLengthMask) {
+		return entry, 0
+	}
 	if size = nameAt + len(name) + 1; version < 4 {
 		size = (size + 7) &^ 7
 	}
