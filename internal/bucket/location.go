@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -76,7 +77,7 @@ func parseDirectory(rest string) (string, error) {
 	for _, parameter := range []string{"?create_dir=", "?no_tmp_dir=", "?metadata=", "?dir_file_mode="} {
 		rest, _, _ = strings.Cut(rest, parameter)
 	}
-	if unescaped, err := url.PathUnescape(rest); err == nil {
+	if unescaped, err := url.PathUnescape(rest); err == nil && !percentIsInAName(rest) {
 		rest = unescaped
 	}
 	if path, ok := strings.CutPrefix(rest, "localhost/"); ok {
@@ -92,6 +93,18 @@ func parseDirectory(rest string) (string, error) {
 		return "", fmt.Errorf(`"~" is not expanded; write "file://${pathexpand(%q)}"`, rest)
 	}
 	return filepath.Abs(filepath.FromSlash(rest))
+}
+
+// percentIsInAName reports whether the first "%" is in the name of a directory that exists, such
+// as the "feature%2Fx" in which a CI server checks out a branch.
+func percentIsInAName(path string) bool {
+	before, after, found := strings.Cut(path, "%")
+	if !found {
+		return false
+	}
+	rest, _, _ := strings.Cut(after, "/")
+	_, err := os.Stat(before + "%" + rest)
+	return err == nil
 }
 
 // DirectoryURL returns the URL of a bucket in dir.
