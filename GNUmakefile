@@ -14,7 +14,7 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
 
-.PHONY: build agent install demo test test-vm bench lint cross fmt clean
+.PHONY: build agent install demo test test-vm fuzz bench lint cross fmt clean
 
 build: agent
 	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
@@ -51,6 +51,10 @@ test:
 test-vm:
 	@scripts/tools.sh vm
 	@scripts/test-vm.sh
+
+# Not part of CI, which runs only the seeds. FUZZTIME is for each target, and FUZZ picks some by name.
+fuzz:
+	@scripts/fuzz.sh
 
 # As root. ROUNDS sets how many runs each median is of, and PART picks bake, commands, plan, download or size.
 bench:
