@@ -128,3 +128,23 @@ func FuzzNameservers(f *testing.F) {
 		}
 	})
 }
+
+// FuzzProxyRequest holds that the target is the one that net/http reads, and that no Proxy- field is passed on.
+func FuzzProxyRequest(f *testing.F) {
+	f.Add("CONNECT Allowed.test:443 HTTP/1.1\r\nHost: allowed.test\r\n\r\n")
+	f.Add("GET http://[::ffff:10.0.0.1]:8080/a?b HTTP/1.1\r\nHost: a\r\nProxy-Authorization: x\r\n\r\n")
+	f.Fuzz(func(t *testing.T, stream string) {
+		request, err := readProxyRequest(bufio.NewReader(strings.NewReader(stream)))
+		if err != nil {
+			return
+		}
+		if theirs, err := http.ReadRequest(bufio.NewReader(strings.NewReader(stream))); err == nil && !request.target.Addr.IsValid() {
+			if name := canonicalName(theirs.URL.Hostname()); name != request.target.Name {
+				t.Errorf("read %q where net/http reads %q", request.target.Name, name)
+			}
+		}
+		if request.target.Port == 0 || strings.Contains(lowerASCII(request.head), "\r\nproxy-") {
+			t.Errorf("accepted %+v", request)
+		}
+	})
+}

@@ -51,8 +51,12 @@ func Of(pid int) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
-	group := Group{unified: Unified(), dirs: map[Controller]string{}}
-	for line := range strings.Lines(string(listing)) {
+	return parseGroup(string(listing), Unified(), mounts), nil
+}
+
+func parseGroup(listing string, unified bool, mounts []*mountinfo.Info) Group {
+	group := Group{unified: unified, dirs: map[Controller]string{}}
+	for line := range strings.Lines(listing) {
 		columns := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
 		for _, controller := range Controllers {
 			if len(columns) == 3 && (group.unified && columns[1] == "" || listed(columns[1], controller)) {
@@ -60,7 +64,7 @@ func Of(pid int) (Group, error) {
 			}
 		}
 	}
-	return group, nil
+	return group
 }
 
 func listed(list string, controller Controller) bool {

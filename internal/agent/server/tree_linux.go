@@ -30,20 +30,26 @@ func tasks() []task {
 		if err != nil || pid == 1 {
 			continue
 		}
-		stat, err := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		// The name, in parentheses, may hold anything. After it: state, parent, group, session.
-		columns := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if err != nil || len(columns) < 4 {
-			continue
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // empty once it has gone
+		if t, ok := parseTask(pid, stat); ok {
+			found = append(found, t)
 		}
-		parent, _ := strconv.Atoi(columns[1])
-		session, _ := strconv.Atoi(columns[3])
-		found = append(found, task{pid: pid, parent: parent, session: session, state: columns[0][0]})
 	}
 	if lodging {
 		return descendants(found)
 	}
 	return found
+}
+
+func parseTask(pid int, stat []byte) (t task, ok bool) {
+	// The name, in parentheses, may hold anything. After it: state, parent, group, session.
+	columns := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(columns) < 4 {
+		return task{}, false
+	}
+	parent, _ := strconv.Atoi(columns[1])
+	session, _ := strconv.Atoi(columns[3])
+	return task{pid: pid, parent: parent, session: session, state: columns[0][0]}, true
 }
 
 // members lists the child's tree. Its PID counts only while it is alive: later it may be reused.
