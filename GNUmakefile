@@ -17,7 +17,7 @@ export CGO_ENABLED := 0
 .PHONY: build agent install demo test test-vm bench lint cross fmt clean
 
 build: agent
-	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
+	go build -tags embedagent,disable_grpc_modules -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
 	@ln -sf $(NAME) "$(BIN)/sandboxctl"
 
 agent: $(AGENT)/identity

@@ -39,6 +39,8 @@ func Unified() bool {
 type Group struct {
 	unified bool
 	dirs    map[Controller]string
+	// hierarchies has its directories for every controller, ours or not.
+	hierarchies []string
 }
 
 // Of finds the groups of a process.
@@ -51,30 +53,55 @@ func Of(pid int) (Group, error) {
 	if err != nil {
 		return Group{}, err
 	}
-	group := Group{unified: Unified(), dirs: map[Controller]string{}}
-	for line := range strings.Lines(string(listing)) {
+	return parseGroup(string(listing), mounts, Unified()), nil
+}
+
+func parseGroup(listing string, mounts []*mountinfo.Info, unified bool) Group {
+	group := Group{unified: unified, dirs: map[Controller]string{}}
+	for line := range strings.Lines(listing) {
 		columns := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		if len(columns) < 3 {
+			continue
+		}
+		bound := strings.Split(columns[1], ",")
+		dir := group.locate(bound[0], columns[2], mounts)
+		if dir == "" {
+			continue
+		}
+		group.hierarchies = append(group.hierarchies, dir)
 		for _, controller := range Controllers {
-			if len(columns) == 3 && (group.unified && columns[1] == "" || listed(columns[1], controller)) {
-				group.locate(controller, columns[2], mounts)
+			if unified && columns[1] == "" || slices.Contains(bound, string(controller)) {
+				group.dirs[controller] = dir
 			}
 		}
 	}
-	return group, nil
+	return group
 }
 
-func listed(list string, controller Controller) bool {
-	return slices.Contains(strings.Split(list, ","), string(controller))
-}
-
-func (g Group) locate(controller Controller, path string, mounts []*mountinfo.Info) {
+// locate finds a path of the hierarchy that has controller, which is empty for version 2.
+func (g Group) locate(controller, path string, mounts []*mountinfo.Info) (dir string) {
 	for _, mount := range mounts {
-		if (g.unified && mount.Mountpoint == Root) || (!g.unified && listed(mount.VFSOptions, controller)) {
-			if below, err := filepath.Rel(mount.Root, path); err == nil && filepath.IsLocal(below) {
-				g.dirs[controller] = filepath.Join(mount.Mountpoint, below)
+		holds := slices.Contains(strings.Split(mount.VFSOptions, ","), controller)
+		if controller == "" {
+			holds = mount.FSType == "cgroup2" && (!g.unified || mount.Mountpoint == Root)
+		}
+		if below, err := filepath.Rel(mount.Root, path); holds && err == nil && filepath.IsLocal(below) {
+			dir = filepath.Join(mount.Mountpoint, below)
+		}
+	}
+	return dir
+}
+
+// Remove deletes the group wherever it has that name, and reports whether that was all done.
+func (g Group) Remove(name string) (done bool) {
+	for _, dir := range g.hierarchies {
+		if filepath.Base(dir) == name {
+			if done = unix.Rmdir(dir) == nil; !done {
+				break
 			}
 		}
 	}
+	return done
 }
 
 // Dir returns a controller's directory, or "" when it is not mounted.

@@ -46,6 +46,10 @@ func Enter(encodedJob string) error {
 	if _, err := io.ReadFull(os.Stdin, make([]byte, 1)); err != nil {
 		return err
 	}
+	var job Job
+	if json.Unmarshal([]byte(encodedJob), &job) == nil && !job.Rootless { // root has lost none
+		return Run(encodedJob)
+	}
 	return unix.Exec("/proc/self/exe", []string{os.Args[0], "job", encodedJob}, os.Environ())
 }
 

@@ -104,8 +104,8 @@ var (
 	MethodEnforce = wire.Method[Query, Status]("enforce")
 	// MethodStop ends every process and keeps the files.
 	MethodStop = wire.Method[Query, Status]("stop")
-	// MethodDelete makes the supervisor end every process, remove its directory and exit.
 	// MethodIsLayer is layer.IsWhole of the main container's files, once it has stopped.
 	MethodIsLayer = wire.Method[wire.None, bool]("is-layer")
-	MethodDelete  = wire.Method[wire.None, wire.None]("delete")
+	// MethodDelete makes the supervisor end every process, remove its directory and exit.
+	MethodDelete = wire.Method[wire.None, wire.None]("delete")
 )

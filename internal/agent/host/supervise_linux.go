@@ -170,7 +170,7 @@ func (s *supervisor) end(ending Ending) {
 	s.ending = &ending
 	for _, c := range s.containers {
 		c.kill()
-		s.plan.deleteFromRuntime(c.Container)
+		c.forget(s.plan)
 		_ = unix.Unmount(filepath.Join(c.dir, RootDir), unix.MNT_DETACH) // it may never have been mounted
 	}
 	_ = unix.Unmount(NetworkFile, unix.MNT_DETACH)

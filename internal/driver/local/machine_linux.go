@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
@@ -26,31 +25,42 @@ func (d *localDriver) examine() (m *machine, err error) {
 	if _, err := d.hostID(); err != nil {
 		return nil, err
 	}
-	m = new(machine)
-	var runtimeErr error
-	var asking sync.WaitGroup
-	asking.Go(func() { m.runtime, runtimeErr = findRuntime(d.options.Runtime) })
-	m.helper, err = d.helper()
-	m.cgroups = findCgroups()
-	if asking.Wait(); runtimeErr != nil || err != nil {
-		return nil, errors.Join(runtimeErr, err)
+	found, runtimeErr := findRuntime(d.options.Runtime, d.findings())
+	helper, err := d.helper()
+	if err = errors.Join(runtimeErr, err); err != nil {
+		return nil, err
 	}
+	m = &machine{helper: helper, runtime: found, cgroups: findCgroups()}
 	if m.cannotFilter, err = d.probe(m.helper); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
-func (d *localDriver) probedFile() string { return filepath.Join(d.cacheDir(), "probed") }
+// findings is a directory of what has been found to work since the last boot, since finding out
+// takes a quarter of a start. Should the host change before the next, a start fails with the same reason.
+type findings string
 
-// probe tries what a sandbox needs of the kernel. That takes a fifth of a start, so a success is
-// remembered until the next boot. Should the host change before that, a start fails with the same reason.
+func (d *localDriver) findings() findings { return findings(filepath.Join(d.cacheDir(), "findings")) }
+
+func (f findings) recall(subject, circumstances string) (finding string, ok bool) {
+	noted, _ := os.ReadFile(filepath.Join(string(f), subject)) // then it is found out again
+	return strings.CutPrefix(string(noted), shortHash(bootID(), circumstances))
+}
+
+func (f findings) note(subject, circumstances, finding string) {
+	if os.MkdirAll(string(f), 0o700) == nil {
+		_ = scratch.WriteFile(filepath.Join(string(f), subject), []byte(shortHash(bootID(), circumstances)+finding), 0o600) // likewise
+	}
+}
+
+// probe tries what a sandbox needs of the kernel.
 func (d *localDriver) probe(h *helper) (cannotFilter string, err error) {
 	if err := os.MkdirAll(d.sandboxesDir(), 0o700); err != nil {
 		return "", err
 	}
-	circumstances := shortHash(bootID(), h.program, h.ids.String())
-	if last, _ := os.ReadFile(d.probedFile()); string(last) == circumstances {
+	circumstances := h.program + h.ids.String()
+	if _, ok := d.findings().recall("kernel", circumstances); ok {
 		return "", nil
 	}
 	dir, err := scratch.New(d.sandboxesDir())
@@ -60,10 +70,10 @@ func (d *localDriver) probe(h *helper) (cannotFilter string, err error) {
 	var printed strings.Builder
 	err = h.run(context.Background(), host.Probe, dir.Path, nil, &printed)
 	if err = cmp.Or(err, h.remove(context.Background(), dir)); err == nil && printed.Len() == 0 {
-		_ = scratch.WriteFile(d.probedFile(), []byte(circumstances), 0o600) // otherwise it is tried again
+		d.findings().note("kernel", circumstances, "")
 	}
 	return printed.String(), err
 }
 
 // Examine makes Capabilities try everything afresh.
-func (d *localDriver) Examine(context.Context) error { return os.RemoveAll(d.probedFile()) }
+func (d *localDriver) Examine(context.Context) error { return os.RemoveAll(string(d.findings())) }

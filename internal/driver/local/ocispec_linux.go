@@ -65,9 +65,14 @@ func (m *machine) runtimeSpec(dir string, container host.Container, cgroupPrefix
 		config.Linux.Namespaces = append(config.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 		config.Mounts = append(config.Mounts, kernelMount("cgroup", cgroup.Root, "nodev", "ro"))
 	}
-	var err error
-	config.Linux.Seccomp, err = seccomp.GetDefaultProfile(config)
-	return config, err
+	filter, err := seccomp.GetDefaultProfile(config)
+	if err != nil {
+		return nil, err
+	}
+	// The runtime compiles the filter at each start, once for each ABI. Few kernels offer this one.
+	filter.Architectures = slices.DeleteFunc(filter.Architectures, func(abi specs.Arch) bool { return abi == specs.ArchX32 })
+	config.Linux.Seccomp = filter
+	return config, nil
 }
 
 func kernelMount(filesystem, destination string, options ...string) specs.Mount {
