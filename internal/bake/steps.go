@@ -38,43 +38,42 @@ func (b Baker) runSteps(ctx context.Context, recipe Recipe, base *image.Image, k
 	// A step that cannot be stored ends the one that is running above it.
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	store := &stepStore{Baker: b, recipe: recipe, base: base, keys: keys, fail: fail, progress: progress, results: results}
+	store := &stepStore{Baker: b, recipe: recipe, base: base, keys: keys, fail: fail}
+	store.all = func() tally { return tally{progress: progress, results: results} }
 	for i := len(progress.Steps); i < len(recipe.Steps) && err == nil; i++ {
 		err = b.runStep(running, store, i, inputs)
 	}
-	// That step's own error is then only the cancellation.
-	err = cmp.Or(store.wait(), err)
+	stored := store.all()
+	err = cmp.Or(stored.err, err) // the running step's own error is then only the cancellation
 	if removeErr := store.removals.Wait(); removeErr != nil {
 		err = errors.Join(err, removeErr)
 	}
-	return store.progress, store.results, err
+	return stored.progress, stored.results, err
 }
 
 func (b Baker) runStep(ctx context.Context, store *stepStore, index int, inputs Inputs) error {
 	step := store.recipe.Steps[index]
 	subject := fmt.Sprintf("step %q", step.Name)
-	if store.below == nil && store.wait() != nil {
-		return context.Cause(ctx)
-	}
-	b.logf("%s", subject)
-	request, below := runner.Request{Template: store.recipe.StepTemplate(step), Image: store.stored}, store.below
+	request, below, wait := runner.Request{Template: store.recipe.StepTemplate(step)}, store.below, store.all
 	if below != nil {
-		request.Above = below.box.ID()
-	} else {
-		request.Image = store.base.WithSteps(b.Bucket, store.progress.Steps)
+		request.Above, wait = below.box.ID(), store.allButLast
+		defer close(below.unmounted)
 	}
-	box, err := b.launch(ctx, request, store.recipe)
+	var box *runner.Box
+	stored := wait()
+	err := stored.err
+	if err == nil {
+		b.logf("%s", subject)
+		request.Image = store.imageOf(stored)
+		box, err = b.launch(ctx, request, store.recipe)
+	}
 	if below != nil {
 		close(below.mounted)
-		defer close(below.unmounted)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", subject, err)
 	}
 	result, err := b.perform(ctx, box, store.recipe, index, inputs)
-	if err == nil {
-		err = store.wait()
-	}
 	if err != nil {
 		return errors.Join(runner.Blame(subject, err), box.Delete(ctx))
 	}

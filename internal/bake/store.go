@@ -1,6 +1,7 @@
 package bake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,7 +18,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
-// A stepStore packs, uploads and caches one step at a time, while the next runs if the driver can do that.
+// A stepStore packs, uploads and caches steps, while later ones run if the driver can do that.
 type stepStore struct {
 	Baker
 	recipe Recipe
@@ -25,14 +26,16 @@ type stepStore struct {
 	keys   Keys
 	fail   context.CancelCauseFunc
 
-	// below is the step being stored, when the next may start above it. stored is the image under that.
-	below  *stackedStep
-	stored *image.Image
+	// all waits for every step that has begun to be stored, and allButLast for one fewer.
+	all, allButLast func() tally
+	// below is the last of them, when the next may start above it before it is stored.
+	below *stackedStep
 	// removals go on beside later steps: deleting files can take as long as making them.
 	removals errgroup.Group
+}
 
-	// The rest may be used only after wait.
-	storing  sync.WaitGroup
+// A tally is what has been stored up to some step.
+type tally struct {
 	progress bucket.Progress
 	results  []bucket.NamedResult
 	// anyFailed ends caching, since every later entry would list the step that failed.
@@ -46,12 +49,9 @@ type stackedStep struct {
 	mounted, unmounted chan struct{}
 }
 
-func (s *stepStore) wait() error {
-	s.storing.Wait()
-	return s.err
-}
+func (s *stepStore) imageOf(t tally) *image.Image { return s.base.WithSteps(s.Bucket, t.progress.Steps) }
 
-// begin takes a stopped sandbox over, after wait.
+// begin takes a stopped sandbox over.
 func (s *stepStore) begin(ctx context.Context, box *runner.Box, index int, result spec.Result) {
 	launcher, _ := s.Launcher() // it has started the sandbox
 	stacker, stacks := launcher.Driver.(driver.Stacker)
@@ -61,20 +61,19 @@ func (s *stepStore) begin(ctx context.Context, box *runner.Box, index int, resul
 	if stacks && index+1 < len(s.recipe.Steps) && len(s.recipe.Steps[index].Secrets) == 0 {
 		above = &stackedStep{box, make(chan struct{}), make(chan struct{})}
 	}
-	s.below, s.stored = above, s.base.WithSteps(s.Bucket, s.progress.Steps)
+	earlier, done := s.all, make(chan tally, 1)
+	s.below, s.allButLast, s.all = above, earlier, sync.OnceValue(func() tally { return <-done })
 
-	s.storing.Add(1)
 	s.removals.Go(func() error {
-		err := s.store(ctx, box, index, result)
-		if err != nil {
-			s.err = runner.Blame(fmt.Sprintf("step %q", s.recipe.Steps[index].Name), err)
-			s.fail(s.err)
+		stored := s.store(ctx, box, index, result, earlier)
+		if stored.err != nil {
+			s.fail(stored.err)
 		}
 		if above != nil {
 			<-above.mounted
 		}
-		adopted := err == nil && stacks && stacker.Adopt(ctx, box.ID(), s.base.WithSteps(s.Bucket, s.progress.Steps))
-		s.storing.Done()
+		adopted := stored.err == nil && stacks && stacker.Adopt(ctx, box.ID(), s.imageOf(stored))
+		done <- stored
 		if above != nil && !adopted {
 			<-above.unmounted
 		}
@@ -82,20 +81,31 @@ func (s *stepStore) begin(ctx context.Context, box *runner.Box, index int, resul
 	})
 }
 
-func (s *stepStore) store(ctx context.Context, box *runner.Box, index int, result spec.Result) error {
+// store uploads at once, but caches only after the earlier steps, whose error comes first.
+func (s *stepStore) store(ctx context.Context, box *runner.Box, index int, result spec.Result, earlier func() tally) tally {
+	named := bucket.NamedResult{Name: s.recipe.Steps[index].Name, Failed: !result.Success()}
+	var putting errgroup.Group
+	putting.Go(func() (err error) {
+		named.Blob, err = s.Bucket.PutResult(ctx, result)
+		return err
+	})
 	finished, err := s.captureLayer(ctx, box, spec.MainContainer, s.recipe)
+	err = cmp.Or(err, putting.Wait())
+	t := earlier()
+	if t.err != nil {
+		return t
+	}
+	if err == nil {
+		finished.Result = named.Blob
+		t.progress.Steps, t.results = append(t.progress.Steps, finished), append(t.results, named)
+		if t.anyFailed = t.anyFailed || named.Failed; !t.anyFailed {
+			err = s.Bucket.CacheProgress(ctx, s.keys.Steps[index], t.progress)
+		}
+	}
 	if err != nil {
-		return err
+		t.err = runner.Blame(fmt.Sprintf("step %q", named.Name), err)
 	}
-	if finished.Result, err = s.Bucket.PutResult(ctx, result); err != nil {
-		return err
-	}
-	s.progress.Steps = append(s.progress.Steps, finished)
-	s.results = append(s.results, bucket.NamedResult{Name: s.recipe.Steps[index].Name, Blob: finished.Result, Failed: !result.Success()})
-	if s.anyFailed = s.anyFailed || !result.Success(); s.anyFailed {
-		return nil
-	}
-	return s.Bucket.CacheProgress(ctx, s.keys.Steps[index], s.progress)
+	return t
 }
 
 func (b Baker) captureLayer(ctx context.Context, box *runner.Box, name string, recipe Recipe) (step bucket.Step, err error) {
