@@ -55,3 +55,22 @@ func TestMissingRuntimeNamesTheFix(t *testing.T) {
 	_, err = d.Capabilities(t.Context())
 	Fails(t, err, "no-such-runtime is not on PATH", "install it")
 }
+
+func TestRuntimeIsAskedAgainOnceItChanges(t *testing.T) {
+	dir := OpenDir(t)
+	runtime := filepath.Join(dir, "runtime")
+	notes := func() string {
+		d, err := local.New(local.Options{DataDir: dir, Runtime: runtime})
+		Must(t, err)
+		capabilities, err := d.Capabilities(t.Context())
+		Must(t, err)
+		return capabilities.Notes[0]
+	}
+	for _, version := range []string{"runc version 1", "runc version 2"} {
+		// Another process writes it: Linux refuses to run a file that a fork of this one holds open.
+		Run(t, "sh", "-ec", `echo "$1" >"$0.new"; chmod +x "$0.new"; mv "$0.new" "$0"`, runtime, "#!/bin/sh\necho >>\"$0.asked\"; echo "+version)
+		Contains(t, notes(), version)
+		Contains(t, notes(), version)
+	}
+	Equal(t, "questions", Run(t, "cat", runtime+".asked"), "\n\n")
+}

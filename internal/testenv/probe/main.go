@@ -19,7 +19,7 @@ import (
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 3 {
-		log.Fatal("usage: probe (list DIR | mutate SEED DIR [KIND TO LEAVE OUT...] | map FILE | allocate MIB | spin MILLISECONDS | peak COMMAND...)")
+		log.Fatal("usage: probe (list DIR | mutate SEED DIR [KIND TO LEAVE OUT...] | map FILE | socket FILE | allocate MIB | spin MILLISECONDS | peak COMMAND...)")
 	}
 	number, _ := strconv.Atoi(os.Args[2])
 	switch os.Args[1] {
@@ -30,6 +30,8 @@ func main() {
 	case "map":
 		file := must(os.OpenFile(os.Args[2], os.O_RDWR, 0))
 		must(syscall.Mmap(int(file.Fd()), 0, 1, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED))[0] = 'X'
+	case "socket":
+		must(0, syscall.Mknod(os.Args[2], syscall.S_IFSOCK|0o600, 0))
 	case "allocate":
 		memory := make([]byte, number<<20)
 		for i := 0; i < len(memory); i += 4096 {
