@@ -131,6 +131,9 @@ func Same(a, b string) bool {
 	return firstErr == nil && secondErr == nil && first.identity() == second.identity()
 }
 
+// IsDirectory reports whether the bucket is read as files, with no network.
+func (l Location) IsDirectory() bool { return l.scheme == schemeFile }
+
 // IsRegistry reports whether the bucket's images can be pulled as they stand.
 func (l Location) IsRegistry() bool { return l.scheme == schemeRegistry }
 

@@ -34,9 +34,15 @@ type Image struct {
 // A Layer is one layer of an image, and the way to its content.
 type Layer struct {
 	bucket.Blob
+	remote    bool
 	MediaType types.MediaType
 	DiffID    v1.Hash
 	open      func(context.Context, v1.Hash) (io.ReadCloser, error)
+}
+
+func (l Layer) in(b *bucket.Bucket) Layer {
+	l.open, l.remote = b.OpenBlob, !b.IsDirectory()
+	return l
 }
 
 // Platform is what the image was built for.
@@ -59,7 +65,7 @@ func (i *Image) WithSteps(from *bucket.Bucket, steps []bucket.Step) *Image {
 	}
 	for _, step := range steps {
 		created := v1.Time{Time: step.FinishedAt.UTC().Truncate(time.Second)}
-		derived.Layers = append(derived.Layers, Layer{Blob: step.Layer, MediaType: step.MediaType, DiffID: step.DiffID, open: from.OpenBlob})
+		derived.Layers = append(derived.Layers, Layer{Blob: step.Layer, MediaType: step.MediaType, DiffID: step.DiffID}.in(from))
 		derived.Config.RootFS.DiffIDs = append(derived.Config.RootFS.DiffIDs, step.DiffID)
 		derived.Config.History = append(derived.Config.History, v1.History{Created: created, CreatedBy: "terraform-provider-sandbox"})
 		derived.Config.Created = created
@@ -82,8 +88,8 @@ func (i *Image) CopyTo(ctx context.Context, to *bucket.Bucket) (*Image, []bucket
 	}
 	copied := *i
 	copied.Layers = slices.Clone(i.Layers)
-	for n := range copied.Layers {
-		copied.Layers[n].open = to.OpenBlob
+	for n, layer := range copied.Layers {
+		copied.Layers[n] = layer.in(to)
 	}
 	var stored []bucket.Blob
 	for _, document := range i.documents {

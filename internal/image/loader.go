@@ -211,6 +211,7 @@ func (i *Image) loadManifest(ctx context.Context, src source, manifest manifestO
 		}
 		i.Layers = append(i.Layers, Layer{
 			Blob:      bucket.Blob{Digest: layer.Digest, Size: layer.Size},
+			remote:    isRemote(src),
 			MediaType: mediaType,
 			DiffID:    config.RootFS.DiffIDs[n],
 			open:      verified(src.blob, i.Origin),

@@ -59,24 +59,56 @@ func (c layerCache) unpack(ctx context.Context, layers []image.Layer) ([]string,
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return nil, err
 	}
-	var unpacked []string
-	for i, dir := range c.dirsOf(layers) {
-		if !isComplete(dir) {
-			if err := c.unpackOne(ctx, layers[i], dir, unpacked); err != nil {
-				return nil, err
-			}
-		}
-		unpacked = append(unpacked, filepath.Join(dir, host.UpperDir))
+	dirs := c.dirsOf(layers)
+	var files []string
+	for _, dir := range dirs {
+		files = append(files, filepath.Join(dir, host.UpperDir))
 	}
-	return unpacked, nil
+	if len(incomplete(dirs)) == 0 {
+		return files, nil
+	}
+	// Of many sandboxes that start from one image, the first downloads it.
+	unlock, err := lockFile(ctx, dirs[len(dirs)-1]+".image.lock")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	positions := incomplete(dirs)
+	var missing []image.Layer
+	for _, position := range positions {
+		missing = append(missing, layers[position])
+	}
+	missing, release := image.FetchAhead(ctx, missing, c.dir)
+	defer release()
+	for n, position := range positions {
+		if err := c.unpackOne(ctx, missing[n], dirs[position], files[:position]); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func incomplete(dirs []string) (positions []int) {
+	for position, dir := range dirs {
+		if !isComplete(dir) {
+			positions = append(positions, position)
+		}
+	}
+	return positions
+}
+
+func lockFile(ctx context.Context, path string) (unlock func(), err error) {
+	lock := flock.New(path)
+	_, err = lock.TryLockContext(ctx, pollInterval)
+	return func() { _ = lock.Close() }, err
 }
 
 func (c layerCache) unpackOne(ctx context.Context, layer image.Layer, dir string, below []string) error {
-	lock := flock.New(dir + ".lock")
-	if _, err := lock.TryLockContext(ctx, pollInterval); err != nil {
+	unlock, err := lockFile(ctx, dir+".lock")
+	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer unlock()
 	if isComplete(dir) {
 		return nil
 	}
@@ -86,7 +118,7 @@ func (c layerCache) unpackOne(ctx context.Context, layer image.Layer, dir string
 	if err := errors.Join(c.helper.empty(ctx, dir), linkLayers(dir, below)); err != nil {
 		return err
 	}
-	err := layer.Extract(ctx, func(tar io.Reader) error { return c.helper.run(ctx, host.Unpack, dir, tar, nil) })
+	err = layer.Extract(ctx, func(tar io.Reader) error { return c.helper.run(ctx, host.Unpack, dir, tar, nil) })
 	if err != nil {
 		return errors.Join(err, c.helper.empty(context.WithoutCancel(ctx), dir))
 	}
