@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -111,7 +113,7 @@ func (b bench) bakes() {
 	b.slower("Cold bake and publish", times[0], "The bare commands, `tar \\| zstd`", times[3], "2, aiming for 1.25")
 	b.rebake(base, lastSteps, times[0])
 	b.starts(zstd.output("image"), built)
-	b.growth(base, times[0])
+	b.growth(base)
 }
 
 func (b bench) rebake(base string, steps []string, cold time.Duration) {
@@ -135,26 +137,36 @@ func (b bench) rebake(base string, steps []string, cold time.Duration) {
 
 func (b bench) starts(ours, theirs string) {
 	run := func(s *stack) time.Duration { return b.timed(s.sandboxctl("run", "--image", ours, "--", "true")) }
-	dockerRun := func() time.Duration { return b.timed(b.client("run", "--rm", "--network", "none", theirs, "true")) }
+	dockerRun := func() *exec.Cmd { return b.client("run", "--rm", "--network", "none", theirs, "true") }
 	times := b.race(b.rounds,
 		func(int) time.Duration { return b.withEmptyCache(run) },
 		func(int) time.Duration {
 			b.expect(0, b.client("system", "prune", "--all", "--force"))
-			return b.timed(b.client("pull", "-q", theirs)) + dockerRun()
+			return b.timed(b.client("pull", "-q", theirs), dockerRun())
 		})
 	b.faster("First start, empty cache", times[0], "`docker pull`, `docker run`", times[1], "2 times faster")
-	times = b.race(7*b.rounds, func(int) time.Duration { return run(b.stack) }, func(int) time.Duration { return dockerRun() })
+	times = b.race(7*b.rounds, func(int) time.Duration { return run(b.stack) }, func(int) time.Duration { return b.timed(dockerRun()) })
 	b.faster("`sandboxctl run`, cached", times[0], "`docker run --rm`", times[1], "5 times faster")
 }
 
-func (b bench) growth(base string, once time.Duration) {
+// growth starts each run with the base alone in the cache.
+func (b bench) growth(base string) {
+	var bakes, starts []time.Duration
 	for _, copies := range []int{1, 10} {
-		s := b.another(bakeConfig(b.registry.Addr, base, "zstd", goSteps(copies)))
-		began := time.Now()
-		peak := s.peakMiB(s.command("apply", "-auto-approve"))
-		if took := time.Since(began); copies > 1 {
-			b.slower("Cold bake of 10 times the files", took, "The cold bake", once, "10")
-		}
-		b.row(fmt.Sprintf("Peak memory of that bake, %d times the files", copies), fmt.Sprint(peak<<20/1_000_000, " MB"), "", "", "", "250 MB")
+		b.withEmptyCache(func(s *stack) time.Duration {
+			b.expect(0, s.sandboxctl("run", "--image", base, "--", "true"))
+			s.configure(bakeConfig(b.registry.Addr, base, "zstd", goSteps(copies)))
+			syscall.Sync()
+			began := time.Now()
+			peak := s.peakMiB(s.command("apply", "-auto-approve"))
+			bakes = append(bakes, time.Since(began))
+			b.row(fmt.Sprintf("Peak memory of a bake, %d times the files", copies), fmt.Sprint(peak<<20/1_000_000, " MB"), "", "", "", "250 MB")
+			starts = append(starts, b.withEmptyCache(func(fresh *stack) time.Duration {
+				return b.timed(fresh.sandboxctl("run", "--image", s.output("image"), "--", "true"))
+			}))
+			return 0
+		})
 	}
+	b.slower("Cold bake of 10 times the files", bakes[1], "Once the files", bakes[0], "10")
+	b.slower("First start of 10 times the files", starts[1], "Once the files", starts[0], "10")
 }

@@ -51,7 +51,7 @@ resource "sandbox_snapshot" "many" {
   count = 100
   name  = "s${count.index}"
   image = var.base
-  steps = [{ name = "one", run = "echo ${count.index % 5} >number" }]
+  steps = [{ name = "one", run = "echo ${count.index} >number" }]
 }
 resource "sandbox_template" "many" {
   count   = 100
@@ -71,6 +71,7 @@ resource "idle_thing" "second" {
   count = 100
   name  = idle_thing.first[count.index].name
 }`)
+	idle.env = append(idle.env, "TF_LOG_SDK=error", "TF_LOG_SDK_FRAMEWORK=error", "TF_LOG_SDK_PROTO=error") // as ours sets for itself
 	plan := func(s *stack) contender {
 		s.apply()
 		return func(int) time.Duration { return b.timed(s.command("plan", "-detailed-exitcode")) }

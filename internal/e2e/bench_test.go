@@ -36,6 +36,7 @@ func TestBench(t *testing.T) {
 	b := bench{stack: newStack(t, ""), registry: servers.Registry(t, servers.RegistryOptions{}), table: new(strings.Builder)}
 	b.docker = dockerd.Start(t, dockerd.Options{Prefix: []string{"env"}, OnDisk: true})
 	b.env = append(b.env, "DOCKER_HOST="+b.docker.Host, "DOCKER_BUILDKIT=1", "PROVIDER_DIR="+pluginDir(t))
+	b.expect(0, b.client("info", "--format", "{{.Driver}}"), "overlay2") // with vfs it would be no peer
 	var err error
 	b.rounds, err = strconv.Atoi(cmp.Or(os.Getenv("ROUNDS"), "3"))
 	Must(t, err)
@@ -57,7 +58,8 @@ func (b bench) versions() string {
 	return strings.Join([]string{
 		first(b.expect(0, b.command("version"))), first(Run(b, "dockerd", "--version")), first(Run(b, Program(b, "runc"), "--version")),
 		first(Run(b, "zstd", "--version")), first(Run(b, "uname", "-sr")),
-		first(Run(b, "sh", "-c", `echo $(nproc) cores, $(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2)`)), "",
+		first(Run(b, "sh", "-c", `echo $(nproc) cores, $(grep -m1 'model name' /proc/cpuinfo | cut -d: -f2)`)),
+		first(Run(b, "sh", "-c", `echo $(grep MemTotal /proc/meminfo), $(findmnt -no FSTYPE -T "$0")`, b.dataDir)), "",
 	}, "\n")
 }
 
@@ -69,7 +71,6 @@ func (b bench) race(rounds int, contenders ...contender) []time.Duration {
 	times := make([][]time.Duration, len(contenders))
 	for round := range rounds + 1 {
 		for i, run := range contenders {
-			syscall.Sync() // so that none pays for another's writes
 			if took := run(round); round > 0 {
 				times[i] = append(times[i], took)
 			}
@@ -85,6 +86,7 @@ func (b bench) race(rounds int, contenders ...contender) []time.Duration {
 
 func (b bench) timed(commands ...*exec.Cmd) time.Duration {
 	b.Helper()
+	syscall.Sync() // so that none pays for another's writes
 	began := time.Now()
 	for _, command := range commands {
 		b.expect(0, command)
