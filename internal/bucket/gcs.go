@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"os"
 	"strconv"
@@ -16,8 +15,6 @@ import (
 	"golang.org/x/oauth2/google"
 	"google.golang.org/api/googleapi"
 	"google.golang.org/api/option"
-	"google.golang.org/grpc/codes"
-	grpcstatus "google.golang.org/grpc/status"
 )
 
 type gcsDialect struct{}
@@ -56,19 +53,12 @@ func (gcsDialect) open(ctx context.Context, u *url.URL) (*blob.Bucket, error) {
 
 func (gcsDialect) requestContext(ctx context.Context) context.Context { return ctx }
 
-var grpcStatuses = map[codes.Code]int{
-	codes.FailedPrecondition: http.StatusPreconditionFailed,
-	codes.PermissionDenied:   http.StatusForbidden,
-	codes.Unauthenticated:    http.StatusUnauthorized,
-	codes.InvalidArgument:    http.StatusBadRequest,
-}
-
 func (gcsDialect) classify(err error) (status int, missing bool) {
 	missing = errors.Is(err, storage.ErrObjectNotExist) || errors.Is(err, storage.ErrBucketNotExist)
 	if answer, ok := errors.AsType[*googleapi.Error](err); ok {
 		return answer.Code, missing
 	}
-	return grpcStatuses[grpcstatus.Code(err)], missing
+	return 0, missing
 }
 
 func (gcsDialect) revision(r *blob.Reader) revision {

@@ -32,7 +32,7 @@ var cloudParameters = map[scheme]parameters{
 	},
 	schemeGCS: {
 		place:  []string{"prefix", "universe_domain"},
-		access: []string{"anonymous", "access_id", "private_key_path", "grpc", "zonal"},
+		access: []string{"anonymous", "access_id", "private_key_path"},
 	},
 	schemeAzure: {
 		place:  []string{"prefix", "storage_account", "domain"},
