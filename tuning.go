@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 )
@@ -15,9 +14,8 @@ func tune() {
 			_ = os.Setenv(logger, "error") // the name and the value are valid
 		}
 	}
-	// Most of the heap dies young. The limit is soft, and keeps a large live heap from being multiplied.
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(128 << 20)
-	}
+	ballast = make([]byte, 32<<20)
 }
+
+// ballast keeps a small heap from being collected all the time. It is never touched, so it takes no memory.
+var ballast []byte //nolint:unused // it only has to be held
