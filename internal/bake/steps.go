@@ -74,6 +74,9 @@ func (b Baker) runStep(ctx context.Context, store *stepStore, index int, inputs 
 		return fmt.Errorf("%s: %w", subject, err)
 	}
 	result, err := b.perform(ctx, box, store.recipe, index, inputs)
+	if below != nil && ctx.Err() == nil {
+		err = cmp.Or(below.check(ctx), err)
+	}
 	if err != nil {
 		return errors.Join(runner.Blame(subject, err), box.Delete(ctx))
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -47,19 +48,30 @@ type tally struct {
 type stackedStep struct {
 	box                *runner.Box
 	mounted, unmounted chan struct{}
+	adopted            atomic.Bool
 }
 
-func (s *stepStore) imageOf(t tally) *image.Image { return s.base.WithSteps(s.Bucket, t.progress.Steps) }
+// check fails if the files have gone from under the next step, as with `sandboxctl rm`.
+func (s *stackedStep) check(ctx context.Context) error {
+	if _, err := s.box.Info(ctx); err != nil && !s.adopted.Load() {
+		return fmt.Errorf("the sandbox of the step before it, whose files it ran on, is lost; apply again: %w", err)
+	}
+	return nil
+}
+
+func (s *stepStore) imageOf(t tally) *image.Image {
+	return s.base.WithSteps(s.Bucket, t.progress.Steps)
+}
 
 // begin takes a stopped sandbox over.
 func (s *stepStore) begin(ctx context.Context, box *runner.Box, index int, result spec.Result) {
 	launcher, _ := s.Launcher() // it has started the sandbox
 	stacker, stacks := launcher.Driver.(driver.Stacker)
 	stacks = stacks && stacker.CanStack(ctx, box.ID())
-	// No step may see files that have not been searched for another's secrets.
+	// No step may see files that have not been searched for secrets.
 	var above *stackedStep
-	if stacks && index+1 < len(s.recipe.Steps) && len(s.recipe.Steps[index].Secrets) == 0 {
-		above = &stackedStep{box, make(chan struct{}), make(chan struct{})}
+	if stacks && index+1 < len(s.recipe.Steps) && len(s.recipe.Secrets.Keys()) == 0 {
+		above = &stackedStep{box: box, mounted: make(chan struct{}), unmounted: make(chan struct{})}
 	}
 	earlier, done := s.all, make(chan tally, 1)
 	s.below, s.allButLast, s.all = above, earlier, sync.OnceValue(func() tally { return <-done })
@@ -72,10 +84,13 @@ func (s *stepStore) begin(ctx context.Context, box *runner.Box, index int, resul
 		if above != nil {
 			<-above.mounted
 		}
-		adopted := stored.err == nil && stacks && stacker.Adopt(ctx, box.ID(), s.imageOf(stored))
+		// Checks are to prove what the bucket has, so for them every layer is read back.
+		adopted := stored.err == nil && stacks && len(s.recipe.Checks) == 0 && stacker.Adopt(ctx, box.ID(), s.imageOf(stored))
 		done <- stored
-		if above != nil && !adopted {
-			<-above.unmounted
+		if above != nil {
+			if above.adopted.Store(adopted); !adopted {
+				<-above.unmounted
+			}
 		}
 		return box.Delete(ctx)
 	})

@@ -2,11 +2,16 @@
 
 package e2e_test
 
-import "testing"
+import (
+	"testing"
+
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
 
 // A step starts on the files of the one before while those are still being stored.
 
-func TestStepSeesNoSocketOfTheOneBefore(t *testing.T) {
+func TestStepSeesWhatARestoreWould(t *testing.T) {
+	const listing = "ls /d; cat /etc/hosts 2>&1; true"
 	s := newStack(t, `
 resource "sandbox_snapshot" "app" {
   name  = "app"
@@ -14,14 +19,19 @@ resource "sandbox_snapshot" "app" {
   steps = [
     { name = "file", run = "mkdir /d; touch /d/kept /d/replaced" },
     { name = "sockets", run = "rm /d/replaced; probe socket /d/replaced; probe socket /d/new" },
-    { name = "look", run = "ls /d" },
+    { name = "hosts", run = "rm /etc/hosts" },
+    { name = "look", run = "`+listing+`" },
   ]
-  checks = [{ name = "restored", run = "ls /d" }]
 }
-output "step" { value = sandbox_snapshot.app.results["look"].stdout }
-output "check" { value = sandbox_snapshot.app.results["restored"].stdout }`)
+output "image" { value = sandbox_snapshot.app.image }
+output "step" { value = sandbox_snapshot.app.results["look"].stdout }`)
 	s.apply()
-	s.outputs(map[string]string{"step": "kept\n", "check": "kept\n"})
+	look := func() string {
+		return s.expect(0, s.sandboxctl("run", "--image", s.output("image"), "--", "sh", "-c", listing), "kept\n")
+	}
+	Equal(t, "on the machine that baked it", look(), s.output("step"))
+	s.dropCache()
+	Equal(t, "on another", look(), s.output("step"))
 }
 
 func TestStepThatCannotBeStoredEndsTheNext(t *testing.T) {
@@ -37,9 +47,7 @@ resource "sandbox_snapshot" "app" {
 }
 output "cached" { value = [for result in sandbox_snapshot.app.results : result.cached] }`)
 	s.applyFails(`step "bad"`, ".wh.reserved")
-	if left := s.sandboxes(); len(left) > 0 {
-		t.Fatalf("sandboxes are left: %v", left)
-	}
+	Equal(t, "sandboxes left", len(s.sandboxes()), 0)
 	s.edit(".wh.reserved", "fine")
 	s.edit("sleep 9999", "test -e /good -a -e /fine")
 	s.apply()

@@ -40,8 +40,18 @@ func Pack(w io.Writer, upper, opaqueXattr string) error {
 	return p.archive.Close()
 }
 
-// IsWhole reports whether Pack would leave nothing out of an upper directory.
-func IsWhole(upper string) bool {
+// IsWhole reports whether an upper directory shows what its unpacked layer would. That lacks
+// sockets, and hides none of the paths that lie under the image, since it is unpacked without them.
+func IsWhole(upper string, underneath ...string) bool {
+	var attributes xattrs
+	for _, name := range underneath {
+		path := filepath.Join(upper, name)
+		names, err := attributes.list(path)
+		if info, statErr := os.Lstat(path); statErr == nil &&
+			(err != nil || info.Mode()&fs.ModeCharDevice != 0 || slices.Contains(names, TrustedOpaque) || slices.Contains(names, UserOpaque)) {
+			return false
+		}
+	}
 	return filepath.WalkDir(upper, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type() == fs.ModeSocket {
 			return fs.ErrInvalid

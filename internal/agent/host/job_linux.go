@@ -162,8 +162,8 @@ func empty() error {
 }
 
 func removeContents() error {
-	// Without it, a half-removed sandbox is swept up rather than listed.
-	err := os.RemoveAll(DetachedFile)
+	// Without them, a half-removed sandbox is swept up rather than listed, and answers no question.
+	err := errors.Join(os.RemoveAll(DetachedFile), os.RemoveAll(ControlSocket))
 	entries, listErr := os.ReadDir(".")
 	for _, entry := range entries {
 		err = errors.Join(err, os.RemoveAll(entry.Name()))

@@ -19,7 +19,7 @@ const (
 	CannotOverlay = "mounting an overlay failed"
 )
 
-const secretsDir = "run/secrets"
+const secretsDir, hostsPath = "run/secrets", "etc/hosts"
 
 const hostsFile = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
@@ -72,7 +72,7 @@ func mountRoot(dir string, rootless, volatile bool, mountPoints ...string) error
 			return err
 		}
 	}
-	hosts := filepath.Join(base, "etc/hosts")
+	hosts := filepath.Join(base, hostsPath)
 	if err := os.WriteFile(hosts, []byte(hostsFile), 0o644); err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func mountRoot(dir string, rootless, volatile bool, mountPoints ...string) error
 		return err
 	}
 	// Images exported from containers have an empty placeholder there.
-	placeholder, err := securejoin.SecureJoin(filepath.Join(dir, RootDir), "etc/hosts")
+	placeholder, err := securejoin.SecureJoin(filepath.Join(dir, RootDir), hostsPath)
 	if info, statErr := os.Lstat(placeholder); err == nil && statErr == nil && info.Mode().IsRegular() && info.Size() == 0 {
 		return bind(hosts, placeholder, unix.MS_RDONLY)
 	}

@@ -207,7 +207,7 @@ func (s *supervisor) controlServer() *wire.Server {
 		return s.status(query), nil
 	})
 	MethodIsLayer.Handle(&server, func(context.Context, wire.None) (bool, error) {
-		return layer.IsWhole(filepath.Join(ContainerDir(0), UpperDir)), nil
+		return layer.IsWhole(filepath.Join(ContainerDir(0), UpperDir), "etc", hostsPath, filepath.Dir(secretsDir), secretsDir), nil
 	})
 	MethodDelete.Handle(&server, func(ctx context.Context, none wire.None) (wire.None, error) {
 		s.doom()

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
@@ -59,7 +62,7 @@ func (d *localDriver) probe(h *helper) (cannotFilter string, err error) {
 	if err := os.MkdirAll(d.sandboxesDir(), 0o700); err != nil {
 		return "", err
 	}
-	circumstances := h.program + h.ids.String()
+	circumstances := h.program + h.ids.String() + privileges() + filesystemOf(d.sandboxesDir())
 	if _, ok := d.findings().recall("kernel", circumstances); ok {
 		return "", nil
 	}
@@ -73,6 +76,24 @@ func (d *localDriver) probe(h *helper) (cannotFilter string, err error) {
 		d.findings().note("kernel", circumstances, "")
 	}
 	return printed.String(), err
+}
+
+// privileges tells apart containers that share a boot and a data_dir. What cannot be read is left out.
+func privileges() string {
+	summary, _ := os.Readlink("/proc/self/ns/user")
+	status, _ := os.ReadFile("/proc/self/status")
+	for line := range strings.Lines(string(status)) {
+		if strings.HasPrefix(line, "Cap") || strings.HasPrefix(line, "Seccomp") || strings.HasPrefix(line, "NoNewPrivs") {
+			summary += line
+		}
+	}
+	return summary
+}
+
+func filesystemOf(dir string) string {
+	var stat unix.Statfs_t
+	err := unix.Statfs(dir, &stat)
+	return fmt.Sprint(stat.Type, stat.Fsid, stat.Flags, err)
 }
 
 // Examine makes Capabilities try everything afresh.
