@@ -21,14 +21,14 @@ func FuzzGroup(f *testing.F) {
 		{Root: "/", Mountpoint: Root + "/cpu", VFSOptions: "rw,cpu,cpuacct"},
 	}
 	f.Fuzz(func(t *testing.T, listing string, unified bool) {
-		for controller, dir := range parseGroup(listing, unified, mounts).dirs {
+		for controller, dir := range parseGroup(listing, mounts, unified).dirs {
 			mount := filepath.Join(Root, string(controller))
 			if unified {
 				mount = Root
 			}
 			testenv.Equal(t, dir+" is in "+mount, strings.HasPrefix(dir+"/", mount+"/"), true)
 		}
-		testenv.Equal(t, "the last line", parseGroup(listing+"\n4:memory:/outer/a:b\n", false, mounts).Dir(Memory), Root+"/memory/a:b")
+		testenv.Equal(t, "the last line", parseGroup(listing+"\n4:memory:/outer/a:b\n", mounts, false).Dir(Memory), Root+"/memory/a:b")
 	})
 }
 

@@ -46,6 +46,10 @@ func Enter(encodedJob string) error {
 	if _, err := io.ReadFull(os.Stdin, make([]byte, 1)); err != nil {
 		return err
 	}
+	var job Job
+	if json.Unmarshal([]byte(encodedJob), &job) == nil && !job.Rootless { // root has lost none
+		return Run(encodedJob)
+	}
 	return unix.Exec("/proc/self/exe", []string{os.Args[0], "job", encodedJob}, os.Environ())
 }
 
@@ -158,8 +162,8 @@ func empty() error {
 }
 
 func removeContents() error {
-	// Without it, a half-removed sandbox is swept up rather than listed.
-	err := os.RemoveAll(DetachedFile)
+	// Without them, a half-removed sandbox is swept up rather than listed, and answers no question.
+	err := errors.Join(os.RemoveAll(DetachedFile), os.RemoveAll(ControlSocket))
 	entries, listErr := os.ReadDir(".")
 	for _, entry := range entries {
 		err = errors.Join(err, os.RemoveAll(entry.Name()))

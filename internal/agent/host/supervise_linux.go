@@ -170,7 +170,7 @@ func (s *supervisor) end(ending Ending) {
 	s.ending = &ending
 	for _, c := range s.containers {
 		c.kill()
-		s.plan.deleteFromRuntime(c.Container)
+		c.forget(s.plan)
 		_ = unix.Unmount(filepath.Join(c.dir, RootDir), unix.MNT_DETACH) // it may never have been mounted
 	}
 	_ = unix.Unmount(NetworkFile, unix.MNT_DETACH)
@@ -207,7 +207,7 @@ func (s *supervisor) controlServer() *wire.Server {
 		return s.status(query), nil
 	})
 	MethodIsLayer.Handle(&server, func(context.Context, wire.None) (bool, error) {
-		return layer.IsWhole(filepath.Join(ContainerDir(0), UpperDir)), nil
+		return layer.IsWhole(filepath.Join(ContainerDir(0), UpperDir), "etc", hostsPath, filepath.Dir(secretsDir), secretsDir), nil
 	})
 	MethodDelete.Handle(&server, func(ctx context.Context, none wire.None) (wire.None, error) {
 		s.doom()
