@@ -57,6 +57,8 @@ func FuzzRecords(f *testing.F) {
 	f.Add([]byte(`{"name":"a","spec":{"allowed_domains":["a.test"]}}`))
 	f.Add([]byte(`{"expires_at":"2030-01-01T00:00:00Z"}`))
 	f.Add([]byte(`{"steps":[{"layer":` + blob + `,"diff_id":` + digest + `}]}`))
+	f.Add([]byte(`{"steps":[{"layer":` + blob + `,"diff_id":` + digest + `,"result":` + blob + `}]}`))
+	f.Add([]byte(`{"spec":{"image":"a"},"uses":[{}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		survivesRewriting[Snapshot](t, data)
 		survivesRewriting[templateRecord](t, data)

@@ -98,9 +98,10 @@ func (d Details) Blobs() []Blob {
 // Current is the version that the name stands for.
 func (s Snapshot) Current() Version { return s.Versions[0] }
 
+func (v Version) isIncomplete() bool { return v.Digest == v1.Hash{} || v.Details.Digest == v1.Hash{} }
+
 func (s Snapshot) check() error {
-	incomplete := func(v Version) bool { return v.Digest == v1.Hash{} || v.Details.Digest == v1.Hash{} }
-	if len(s.Versions) == 0 || slices.ContainsFunc(s.Versions, incomplete) {
+	if len(s.Versions) == 0 || slices.ContainsFunc(s.Versions, Version.isIncomplete) {
 		return errors.New("it lacks a version, or a version's digest")
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -40,6 +41,15 @@ func (p Progress) Blobs() []Blob {
 type cacheEntry struct {
 	Progress
 	UsedAt time.Time `json:"used_at,omitzero"`
+}
+
+func (e cacheEntry) check() error {
+	for _, step := range e.Steps {
+		if slices.Contains([]v1.Hash{step.Layer.Digest, step.DiffID, step.Result.Digest}, v1.Hash{}) {
+			return errors.New("it lacks a step's digest")
+		}
+	}
+	return nil
 }
 
 func (e cacheEntry) lastUse() time.Time {

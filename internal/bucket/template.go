@@ -24,8 +24,8 @@ type templateRecord struct {
 }
 
 func (t templateRecord) check() error {
-	if t.Spec.Image == "" {
-		return errors.New("it has no image")
+	if t.Spec.Image == "" || slices.ContainsFunc(t.Uses, Version.isIncomplete) {
+		return errors.New("it has no image, or lacks the digest of a version that it uses")
 	}
 	return nil
 }
