@@ -178,9 +178,11 @@ func text(target **string) reader {
 }
 
 func integer(target **int64) reader {
-	return scalar(target, "a whole number with no unit, such as 60", func(s string) (int64, error) {
-		return strconv.ParseInt(strings.TrimSuffix(s, ".0"), 10, 64) // as some JSON writers spell it
-	})
+	return scalar(target, "a whole number with no unit, such as 60", parseInteger)
+}
+
+func parseInteger(text string) (int64, error) {
+	return strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, 64) // as some JSON writers spell it
 }
 
 func boolean(target **bool) reader {

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/tailscale/hujson"
@@ -93,28 +91,6 @@ func parseYAML(source string) (*yaml.Node, error) {
 			found = root.Content[0]
 		}
 	}
-}
-
-var (
-	tabIndent = regexp.MustCompile(`^[ -]*\t[ \t]*[^\s#]`)
-	// Without a line, it is the first.
-	tabError = regexp.MustCompile(`^yaml: (?:line (\d+): )?found (?:a tab character|character that cannot start any token)`)
-)
-
-func syntaxError(source string, err error) error {
-	if strings.Contains(err.Error(), "exceeded max depth") {
-		return errTooDeep
-	}
-	// The parser names the line where the value before the tab starts. A tab in a script further up is no fault.
-	if match := tabError.FindStringSubmatch(err.Error()); match != nil {
-		from, _ := strconv.Atoi(match[1])
-		for i, line := range strings.Split(source, "\n") {
-			if i+1 >= from && tabIndent.MatchString(line) {
-				return Problems{{Line: i + 1, Message: "YAML cannot be indented with tabs; use spaces"}}
-			}
-		}
-	}
-	return fmt.Errorf("not valid YAML or JSON: %.200s", strings.TrimPrefix(err.Error(), "yaml: "))
 }
 
 // jsonReader turns valid JSON into the nodes that YAML gives, line numbers included.

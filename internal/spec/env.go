@@ -67,18 +67,22 @@ func (e Env) Validate() error {
 }
 
 func (p EnvPatch) apply(base Env) (Env, error) {
+	var problems Problems
 	set := Env{}
-	for name, value := range p {
-		if value != nil {
-			set[name] = *value
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		if _, inherited := base[name]; p[name] != nil {
+			set[name] = *p[name]
+		} else if !inherited && strings.ContainsAny(name, "=:") { // YAML reads {A=b} and {A:b} as a key with no value
+			problems.Addf(name, `has no value; write "NAME: value", with a space after the colon`)
 		}
 	}
+	problems.Check("", set.Validate())
 	merged := base.With(set)
 	maps.DeleteFunc(merged, func(name, _ string) bool {
 		value, written := p[name]
 		return written && value == nil
 	})
-	return merged, set.Validate()
+	return merged, problems.Err()
 }
 
 // maxArgumentBytes is Linux's limit on one argument or variable, less its final NUL.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -201,7 +200,7 @@ func portList(target **[]int64) reader {
 		ports := make([]int64, 0, len(node.Content))
 		for _, item := range node.Content {
 			item = d.follow(item)
-			port, err := strconv.ParseInt(item.Value, 10, 64)
+			port, err := parseInteger(item.Value)
 			if err != nil {
 				d.fail(field, item, "%.40q is not a port; list each as a number, such as [80, 443], with no ranges or protocols", item.Value)
 				return

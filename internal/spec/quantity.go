@@ -25,7 +25,7 @@ const (
 )
 
 // The bounds on digits keep a hostile exponent from costing minutes in the parser.
-var quantityPattern = regexp.MustCompile(`^(\d{1,18}(?:\.\d{0,9})?|\.\d{1,9})(?:[eE]\d{1,2}|\s*([A-Za-z]{0,8}))$`)
+var quantityPattern = regexp.MustCompile(`^(\d{1,18}(?:\.\d{0,9})?|\.\d{1,9})(?:[eE][+-]?\d{1,2}|\s*([A-Za-z]{0,8}))$`)
 
 func (b Bytes) String() string {
 	format := resource.BinarySI

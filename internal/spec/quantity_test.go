@@ -8,7 +8,7 @@ import (
 )
 
 func TestQuantities(t *testing.T) {
-	for text, want := range map[string]spec.Bytes{"256Mi": 256 << 20, "1.5Gi": 3 << 29, "100M": 100e6, "1e9": 1e9, "16777217": 16<<20 + 1, "1Pi": 1 << 50} {
+	for text, want := range map[string]spec.Bytes{"256Mi": 256 << 20, "1.5Gi": 3 << 29, "100M": 100e6, "1e9": 1e9, "1e+09": 1e9, "16777217": 16<<20 + 1, "1Pi": 1 << 50} {
 		got, err := spec.ParseMemory(text)
 		Must(t, err)
 		Equal(t, text, got, want)
@@ -16,7 +16,7 @@ func TestQuantities(t *testing.T) {
 		Must(t, err)
 		Equal(t, text+" written and read again", again, want)
 	}
-	for text, want := range map[string]spec.Millicores{"500m": 500, "1.5": 1500, ".25": 250, "256": 256_000} {
+	for text, want := range map[string]spec.Millicores{"500m": 500, "1.5": 1500, ".25": 250, "5E-01": 500, "256": 256_000} {
 		got, err := spec.ParseCPU(text)
 		Must(t, err)
 		Equal(t, text, got, want)

@@ -68,13 +68,13 @@ func TestTemplateSchemaAgreesWithTheParser(t *testing.T) {
 		"name: a\ndescription: b\nlabels: {team: 1}", "$schema: a\nx-a: [{b: c}]", "x-e: &e {A: b}\nenv: {<<: *e}",
 		"env: {A: 3.10, B: true, C: null, D: ''}", "command: [sleep, 1]\ninterpreter: []\nready: true",
 		"user: 1000", "user: nobody:nogroup", "user: null\nenv: null\ncpu: null\nsidecars: null\nnetwork_policy: null", "working_dir: /a b",
-		"cpu: 0.01", "cpu: 256", "cpu: 500m", "cpu: '1.5'", "memory: 1.5Gi", "memory: 100M", "ephemeral_storage: '1e9'",
+		"cpu: 0.01", "cpu: 256", "cpu: 500m", "cpu: '5E-01'", "cpu: '1.5'", "memory: 1.5Gi", "memory: 100M", "ephemeral_storage: '1e9'",
 		"read_only_root: yes\nallow_execute: 'False'", "lifetime_seconds: '60'", "isola_snapshot_name: a.b",
 		"network_policy: none", "network_policy: {allowed_domains: [a.test]}", `network_policy: '{"allowed_ports":[1]}'`,
 		"sidecars: {db-1: {image: b, command: [c], env: {A: 1}, cpu: 1, memory: 1Gi, x-a: b}, gone: null}",
 	}
 	bad := []string{
-		"memroy: 1Gi", "env: [A=b]", "env: {A: [b]}", "env: {A=B: c}", "command: sleep 1", "command: [[a]]", "command: [null]", "ready: [a]",
+		"memroy: 1Gi", "env: [A=b]", "env: {A: [b]}", "env: {A=B: c}", "env: {A=b}", "command: sleep 1", "command: [[a]]", "command: [null]", "ready: [a]",
 		"user: a b", "user: 'a:'", "working_dir: a", "cpu: 500", "cpu: 0", "cpu: 1Gi", "memory: 256", "memory: 256MB", "memory: 256m", "memory: 2 Gi",
 		"read_only_root: 1", "allow_execute: maybe", "lifetime_seconds: 5m", "lifetime_seconds: 1.5", "extends: [a]", "labels: [a]",
 		"network_policy: [a]", "network_policy: {allowed_domain: [a.test]}", "network_policy: true",
@@ -104,7 +104,7 @@ func TestTemplateSchemaAgreesWithTheParser(t *testing.T) {
 
 func TestPolicySchemaAgreesWithTheParser(t *testing.T) {
 	good, bad := bounds("allowed_ports: [%d]", 1, 65535)
-	good = append(good, "{}", untidyPolicy, "allowed_ports: ['443']", "allow_cluster_dns: on\nallowed_domains: null",
+	good = append(good, "{}", untidyPolicy, "allowed_ports: ['443', 80.0]", "allow_cluster_dns: on\nallowed_domains: null",
 		"allow_ipv6_egress: true\nnameservers: ['fd12::53']")
 	bad = append(bad, "allowed_domain: [a.test]", "allowed_domains: a.test", "allowed_domains: ['https://a.test']", "allowed_domains: ['a.test:443']",
 		"allowed_domains: ['*']", "allowed_domains: [.a.test]", "allowed_domains: [a.*.test]", "allowed_egress_cidrs: [10.1.2.3]", "allowed_egress_cidrs: [a.test]",
