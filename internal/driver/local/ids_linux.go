@@ -3,9 +3,11 @@ package local
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	osuser "os/user"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -58,11 +60,13 @@ func mapRanges(file, name, uid string, own int) []string {
 	ranges, _ := user.ParseSubIDFileFilter(file, func(r user.SubID) bool { return r.Name == name || r.Name == uid })
 	arguments := []string{"0", strconv.Itoa(own), "1"}
 	next := int64(1)
-	seen := map[int64]bool{}
+	// The kernel refuses a whole map for one range that overlaps another. A damaged number reads as 0.
+	taken := []user.SubID{{SubID: int64(own), Count: 1}}
 	for _, r := range ranges {
-		if !seen[r.SubID] && r.Count > 0 {
+		overlaps := func(other user.SubID) bool { return r.SubID < other.SubID+other.Count && other.SubID < r.SubID+r.Count }
+		if r.SubID > 0 && r.Count > 0 && r.Count <= math.MaxUint32-r.SubID && !slices.ContainsFunc(taken, overlaps) {
 			arguments = append(arguments, fmt.Sprint(next), fmt.Sprint(r.SubID), fmt.Sprint(r.Count))
-			next, seen[r.SubID] = next+r.Count, true
+			next, taken = next+r.Count, append(taken, r)
 		}
 	}
 	if next <= neededIDs {

@@ -15,6 +15,7 @@ func FuzzSubordinateIDs(f *testing.F) {
 	const own = 1000
 	f.Add("me:100000:65536\n")
 	f.Add("# a comment\nother:1:9\nme:100000:30000\n1000:100000:30000\nme:200000:40000\n")
+	f.Add("me::70000\nme:100000:65536\nme:150000:65536\nme:4294967290:70000\n")
 	file := filepath.Join(f.TempDir(), "subuid")
 	f.Fuzz(func(t *testing.T, content string) {
 		testenv.WriteFile(t, file, content)
