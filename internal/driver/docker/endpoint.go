@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/docker/cli/cli/connhelper"
@@ -29,12 +29,11 @@ type endpoint struct {
 	skipVerify   bool
 }
 
+// password does not rest on url.Parse, since a host that it refuses is shown too.
+var password = regexp.MustCompile(`(?s)^((?:ssh|tcp|https?)://[^:@]*):.*@`)
+
 func (e endpoint) String() string {
-	host := e.host
-	if parsed, err := url.Parse(host); err == nil && parsed.User != nil {
-		host = parsed.Redacted()
-	}
-	return fmt.Sprintf("%s (%s)", host, e.source)
+	return fmt.Sprintf("%s (%s)", password.ReplaceAllString(e.host, "$1:xxxxx@"), e.source)
 }
 
 // findEndpoint chooses as the docker command does, with host in the place of its --host.
@@ -112,6 +111,8 @@ func ifExists(path string) string {
 
 func (e endpoint) client() (*client.Client, error) {
 	switch scheme, _, _ := strings.Cut(e.host, "://"); {
+	case password.MatchString(e.host): // the libraries' errors would quote it
+		return nil, errors.New("the address holds a password, which Docker does not use; remove it, and log in with an SSH key or a certificate")
 	case scheme == "ssh":
 		helper, err := connhelper.GetConnectionHelper(e.host)
 		if err != nil {
