@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
@@ -75,10 +76,7 @@ func (l *Link) dial(ctx context.Context) (net.Conn, error) {
 		if err == nil || ctx.Err() != nil || time.Now().After(giveUp) || l.isFinal(ctx, err) {
 			return conn, err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		clock.Sleep(ctx, pause)
 	}
 }
 

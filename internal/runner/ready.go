@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
@@ -126,10 +127,8 @@ func (b *Box) await(ctx context.Context, container driver.Container, probe agent
 			return &Failure{fmt.Sprintf("ready did not pass within %s; fix it, or raise startup_timeout_seconds in the template. Its last attempt ended with exit code %d.%s",
 				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr))}
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return context.Cause(ctx)
-		case <-time.After(pause):
 		}
 	}
 }

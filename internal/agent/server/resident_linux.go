@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 )
@@ -148,11 +149,8 @@ func (r *resident) setLifetime(length time.Duration) {
 	}
 }
 
-// watchClock sleeps in short spells, since timers stand still while a laptop is suspended.
 func (r *resident) watchClock(expiry time.Time) {
-	for left := time.Until(expiry); left > 0; left = time.Until(expiry) {
-		time.Sleep(min(left, 5*time.Second))
-	}
+	clock.SleepUntil(expiry)
 	r.terms.Lock()
 	stands := r.expiry.Equal(expiry)
 	r.terms.Unlock()

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
@@ -222,8 +223,8 @@ func poll(ctx context.Context, check func() (done bool, err error)) error {
 		if done, err := check(); done || err != nil {
 			return err
 		}
-		if err := gateway.Pause(ctx, pause); err != nil {
-			return err
+		if !clock.Sleep(ctx, pause) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -23,6 +23,8 @@ import (
 	"k8s.io/client-go/rest"
 	sandboxv1 "sigs.k8s.io/agent-sandbox/api/v1beta1"
 	extensionsv1 "sigs.k8s.io/agent-sandbox/extensions/api/v1beta1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 )
 
 const (
@@ -118,7 +120,7 @@ func (e endpoint) send(ctx context.Context, verb, name string, complete func(*re
 			return result.Raw()
 		}
 		passing := (statusOf(err) == 0 || statusOf(err) >= http.StatusInternalServerError) && time.Since(began) < requestTimeout/2
-		if !passing || verb == http.MethodPost || attempt == attempts || !sleep(ctx, time.Duration(attempt)*250*time.Millisecond) {
+		if !passing || verb == http.MethodPost || attempt == attempts || !clock.Sleep(ctx, time.Duration(attempt)*250*time.Millisecond) {
 			return nil, e.explain(ctx, name, err)
 		}
 	}
@@ -155,15 +157,6 @@ func (e endpoint) explain(ctx context.Context, name string, err error) error {
 		return fmt.Errorf("%w; set the template's limits, or the provider's kubernetes.default_limits and cpu_request", err)
 	}
 	return err
-}
-
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
-	}
 }
 
 func decode[T any](data []byte, err error) (*T, error) {

@@ -13,6 +13,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 )
 
 const (
@@ -67,7 +69,7 @@ func (c *cluster) watchPod(ctx context.Context, name string, last *corev1.Pod, d
 			}
 		}
 	}
-	sleep(watching, time.Second/2)
+	clock.Sleep(watching, time.Second/2)
 	return false, nil
 }
 

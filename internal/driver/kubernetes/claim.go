@@ -13,6 +13,7 @@ import (
 	extensionsv1 "sigs.k8s.io/agent-sandbox/extensions/api/v1beta1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 )
 
@@ -99,6 +100,6 @@ func (d *kubeDriver) awaitClaim(ctx context.Context, name string, limit time.Dur
 				return nil, err
 			}
 		}
-		sleep(ctx, pause)
+		clock.Sleep(ctx, pause)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
@@ -128,7 +129,7 @@ func (d *kubeDriver) createPod(ctx context.Context, name string, born time.Time,
 	maps.Copy(meta.Annotations, d.options.Placement.Annotations)
 	// The step before may still be on its way out, and a quota takes a moment to notice that it has gone.
 	const quotaLag = 3 * time.Second
-	for hopeful := time.Now(); ; sleep(ctx, time.Second) {
+	for hopeful := time.Now(); ; clock.Sleep(ctx, time.Second) {
 		_, err = d.pods.create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: pod})
 		if d.othersWillEnd() {
 			hopeful = time.Now()

@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -156,7 +157,7 @@ func (w *witness) proveFiltered(ctx context.Context, client agent.Client) error 
 			return fmt.Errorf("the sandbox cannot reach pod %s, although both their policies allow it, so it is not known whether policies are enforced; "+
 				"allow traffic within the namespace, or set kubernetes = { allow_unenforced_policies = true } in the provider", w.name)
 		case seen == 0:
-			sleep(ctx, 100*time.Millisecond)
+			clock.Sleep(ctx, 100*time.Millisecond)
 		}
 	}
 }
@@ -164,10 +165,10 @@ func (w *witness) proveFiltered(ctx context.Context, client agent.Client) error 
 // awaitClosed waits a little for the policy's real rules, which have no way to the witness, to be in force.
 func (w *witness) awaitClosed(ctx context.Context, client agent.Client, policy spec.Policy) error {
 	if slices.ContainsFunc(policy.AllowedEgressCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(w.address) }) {
-		sleep(ctx, time.Second) // no change would show
+		clock.Sleep(ctx, time.Second) // no change would show
 		return nil
 	}
-	for began := time.Now(); time.Since(began) < enforcedWithin; sleep(ctx, 50*time.Millisecond) {
+	for began := time.Now(); time.Since(began) < enforcedWithin; clock.Sleep(ctx, 50*time.Millisecond) {
 		if reached, err := client.Reach(ctx, agent.Reach{Allowed: netip.AddrPortFrom(w.address, allowedPort)}); err != nil || !reached.Allowed {
 			return err
 		}

@@ -13,6 +13,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 )
 
 const (
@@ -117,17 +119,7 @@ func backOff(ctx context.Context, attempt int, err error) bool {
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		pause = min(max(pause, refusal.retryAfter), longestPause)
 	}
-	return attempt < attempts && isPassing(err) && Pause(ctx, pause) == nil
-}
-
-// Pause sleeps, unless ctx ends first.
-func Pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(length):
-		return nil
-	}
+	return attempt < attempts && isPassing(err) && clock.Sleep(ctx, pause)
 }
 
 func into[T any](answer *T) func(io.Reader) error {
