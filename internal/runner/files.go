@@ -9,6 +9,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A Destination says where uploaded files go. Empty fields mean the main container and its user.
@@ -28,15 +29,7 @@ func (b *Box) UploadTar(ctx context.Context, to Destination, write func(io.Write
 	if err != nil {
 		return err
 	}
-	archive, feed := io.Pipe()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		feed.CloseWithError(write(feed))
-	}()
-	err = container.Write(ctx, agent.Write{Owner: to.Owner}, archive)
-	_ = archive.Close()
-	<-written
+	err = stream.Pipe(write, func(archive io.Reader) error { return container.Write(ctx, agent.Write{Owner: to.Owner}, archive) })
 	if errors.Is(err, wire.ErrReadOnly) && b.Template.ReadOnlyRoot {
 		return fmt.Errorf("%w; the template has read_only_root, so put files under its working directory or /tmp, or bake them into a snapshot", err)
 	}

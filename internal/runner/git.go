@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // Git puts checkouts in sandboxes, fetching them on the host.
@@ -125,28 +126,20 @@ func removeWithEmptyParents(ctx context.Context, container driver.Container, dir
 
 // eachEntry visits what the repository would write, by its path in the sandbox.
 func eachEntry(ctx context.Context, repository *git.Repository, visit func(string, *tar.Header, io.Reader) error) error {
-	stream, feed := io.Pipe()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		feed.CloseWithError(repository.WriteTar(ctx, feed))
-	}()
-	defer func() {
-		_ = stream.Close()
-		<-written
-	}()
-	for archive := tar.NewReader(stream); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
+	return stream.Pipe(func(w io.Writer) error { return repository.WriteTar(ctx, w) }, func(r io.Reader) error {
+		for archive := tar.NewReader(r); ; {
+			header, err := archive.Next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err == nil {
+				err = visit(path.Join("/", header.Name), header, archive)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = visit(path.Join("/", header.Name), header, archive)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	})
 }
 
 func writeConfig(ctx context.Context, repository *git.Repository, dir string, w io.Writer) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/pkg/stdcopy"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // agent does no I/O.
@@ -88,9 +88,9 @@ func (s *sandbox) connect(ctx context.Context, role string) (io.ReadWriteCloser,
 	}
 	go func() {
 		defer stopWatching()
-		var stderr lastWords
+		stderr := stream.Head{Limit: 1000}
 		_, err := stdcopy.StdCopy(feed, &stderr, attached.Reader)
-		if said := strings.TrimSpace(string(stderr)); said != "" {
+		if said := stderr.String(); said != "" {
 			err = errors.Join(err, fmt.Errorf("%q", said))
 		}
 		feed.CloseWithError(err)
@@ -99,11 +99,11 @@ func (s *sandbox) connect(ctx context.Context, role string) (io.ReadWriteCloser,
 }
 
 // closeOnExit is for gVisor, which can die and leave Docker holding the stream open.
-func (s *sandbox) closeOnExit(ctx context.Context, role string, stream io.Closer) {
+func (s *sandbox) closeOnExit(ctx context.Context, role string, conn io.Closer) {
 	waiting := s.driver.api.ContainerWait(ctx, s.nameOf(role), client.ContainerWaitOptions{})
 	select {
 	case <-waiting.Result:
-		_ = stream.Close()
+		_ = conn.Close()
 	case <-waiting.Error: // the link's pings notice instead
 	}
 }
@@ -116,12 +116,3 @@ type execStream struct {
 func (e execStream) Read(data []byte) (int, error)  { return e.stdout.Read(data) }
 func (e execStream) Write(data []byte) (int, error) { return e.conn.Write(data) }
 func (e execStream) Close() error                   { return errors.Join(e.stdout.Close(), e.conn.Close()) }
-
-// lastWords keeps the start of what a failing process prints.
-type lastWords []byte
-
-func (w *lastWords) Write(data []byte) (int, error) {
-	const most = 1000
-	*w = append(*w, data[:min(len(data), most-len(*w))]...)
-	return len(data), nil
-}

@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A content is all that matters of an image.
@@ -85,16 +86,12 @@ var errRefused = errors.New("the daemon could not load the image")
 
 // load leaves the first held layers out of the archive. Docker opens only those that it lacks.
 func (s *imageStore) load(ctx context.Context, c content, held int, compress bool) error {
-	archive, feed := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := s.writeArchive(ctx, feed, c, held, compress)
-		written <- err
-		feed.CloseWithError(err)
-	}()
-	err := s.send(ctx, archive)
-	_ = archive.Close()
-	if writeErr := <-written; writeErr != nil && (err == nil || !errors.Is(writeErr, io.ErrClosedPipe)) {
+	var writeErr error
+	err := stream.Pipe(func(w io.Writer) error {
+		writeErr = s.writeArchive(ctx, w, c, held, compress)
+		return writeErr
+	}, func(archive io.Reader) error { return s.send(ctx, archive) })
+	if writeErr != nil && (err == nil || !errors.Is(writeErr, io.ErrClosedPipe)) {
 		return writeErr
 	}
 	if err != nil {

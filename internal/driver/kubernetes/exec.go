@@ -7,13 +7,13 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // openAgent starts the stream of an agent.Link. Exec can lose the end of either direction and
@@ -40,7 +40,7 @@ func (c *cluster) openAgent(pod, container string) (io.ReadWriteCloser, error) {
 	stdin, toAgent := io.Pipe()
 	fromAgent, stdout := io.Pipe()
 	go func() {
-		var complaint firstWords
+		complaint := stream.Head{Limit: 1 << 10}
 		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaint})
 		switch said := complaint.String(); {
 		case said != "":
@@ -64,24 +64,4 @@ type execStream struct {
 func (s execStream) Close() error {
 	s.cancel()
 	return errors.Join(s.PipeWriter.Close(), s.PipeReader.Close())
-}
-
-// firstWords keeps the start of a stream.
-type firstWords struct {
-	mu   sync.Mutex
-	data []byte
-}
-
-func (w *firstWords) Write(data []byte) (int, error) {
-	const most = 1 << 10
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.data = append(w.data, data[:min(len(data), most-len(w.data))]...)
-	return len(data), nil
-}
-
-func (w *firstWords) String() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return strings.TrimSpace(string(w.data))
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A Sandbox gives the files of a sandbox, as agent.Client does. None of it is trusted.
@@ -145,18 +147,15 @@ func overLimit(what string, limit int64, unit string) error {
 // walk visits the entries of a directory of the checkout, until visit is done.
 func (i inspection) walk(ctx context.Context, dir string, visit func(*tar.Header, io.Reader) (done bool, err error)) error {
 	ctx, cancel := context.WithCancel(ctx)
-	r, w := io.Pipe()
-	sent := make(chan error, 1)
-	go func() {
-		defer close(sent)
-		err := i.sandbox.Archive(ctx, path.Join(i.dir, dir), &cappedWriter{ctx, w, maxArchiveBytes, overLimit("the directory", maxArchiveBytes>>30, "GiB")})
-		w.CloseWithError(err)
-	}()
-	defer func() {
-		cancel()
-		_ = r.Close()
-		<-sent
-	}()
+	return stream.Pipe(func(w io.Writer) error {
+		return i.sandbox.Archive(ctx, path.Join(i.dir, dir), &cappedWriter{ctx, w, maxArchiveBytes, overLimit("the directory", maxArchiveBytes>>30, "GiB")})
+	}, func(r io.Reader) error {
+		defer cancel() // the sandbox may be silent, so a closed pipe would not end the call
+		return visitEntries(r, visit)
+	})
+}
+
+func visitEntries(r io.Reader, visit func(*tar.Header, io.Reader) (done bool, err error)) error {
 	archive := tar.NewReader(r)
 	// A sparse file is larger than the stream that carries it, so sizes are counted too.
 	for left := int64(maxArchiveBytes); ; {

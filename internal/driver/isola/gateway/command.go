@@ -11,7 +11,8 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
-	"strings"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A Command is one that has been started.
@@ -140,18 +141,10 @@ func (e *eventReader) read(body io.Reader) error {
 }
 
 // Text returns the start of a stream, once the command has exited.
-func (c Command) Text(ctx context.Context, stream Stream) (string, error) {
-	var text limitedText
-	err := c.Follow(ctx, stream, &text)
-	return strings.TrimSpace(text.String()), err
-}
-
-type limitedText struct{ strings.Builder }
-
-func (t *limitedText) Write(data []byte) (int, error) {
-	const most = 16 << 10
-	t.Builder.Write(data[:min(len(data), most-t.Len())])
-	return len(data), nil
+func (c Command) Text(ctx context.Context, of Stream) (string, error) {
+	text := stream.Head{Limit: 16 << 10}
+	err := c.Follow(ctx, of, &text)
+	return text.String(), err
 }
 
 // Run returns the Text of a command that must succeed. It kills one that is interrupted.

@@ -1,0 +1,28 @@
+package stream
+
+import (
+	"strings"
+	"sync"
+)
+
+// A Head keeps the first Limit bytes of what a program prints. It is safe for concurrent use.
+type Head struct {
+	Limit int
+
+	mu   sync.Mutex
+	data []byte
+}
+
+func (h *Head) Write(data []byte) (int, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.data = append(h.data, data[:min(len(data), h.Limit-len(h.data))]...)
+	return len(data), nil
+}
+
+// String has no white space at either end.
+func (h *Head) String() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return strings.TrimSpace(string(h.data))
+}
