@@ -119,8 +119,7 @@ func (s *sandbox) start(ctx context.Context, containers map[string]client.Contai
 	startGateway := sync.OnceValue(func() error { return s.startOne(ctx, gatewayRole) })
 	// A large working_dir can take longer to copy than the first lease lasts.
 	var running sync.Map
-	s.mu.Lock()
-	s.stopRenewing = resident.KeepAlive(func(ctx context.Context) {
+	s.renewer.Start(func(ctx context.Context) {
 		_ = each(ctx, s.roles(), func(ctx context.Context, role string) (err error) { // the next renewal may get through
 			if _, ok := running.Load(role); ok {
 				_, err = s.agent(role).SetTerms(ctx, agent.Terms{Lease: new(resident.Lease)})
@@ -128,7 +127,6 @@ func (s *sandbox) start(ctx context.Context, containers map[string]client.Contai
 			return err
 		})
 	})
-	s.mu.Unlock()
 
 	err := each(ctx, s.roles(), func(ctx context.Context, role string) (err error) {
 		if role == proxyRole {

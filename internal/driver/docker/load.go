@@ -14,7 +14,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/moby/client"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
@@ -56,11 +55,7 @@ func (s *imageStore) helperContent(ctx context.Context, platform v1.Platform) (c
 	if s.helper != nil {
 		return *s.helper, nil
 	}
-	path, err := program.Install(ctx, s.cacheDir, platform.Architecture)
-	if err != nil {
-		return content{}, err
-	}
-	executable, err := os.ReadFile(path)
+	executable, err := resident.ReadProgram(ctx, s.cacheDir, platform.Architecture)
 	if err != nil {
 		return content{}, err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 )
 
 // A record is what is kept of a sandbox. Labels cannot change, so the current one is a file
@@ -50,12 +51,7 @@ func (l layout) roles() []string {
 	return slices.Concat(l.Workloads, []string{gatewayRole})
 }
 
-func (r record) expiresAt() time.Time {
-	if r.Lifetime == 0 {
-		return time.Time{}
-	}
-	return r.CreatedAt.Add(r.Lifetime)
-}
+func (r record) expiresAt() time.Time { return resident.ExpiresAt(r.CreatedAt, r.Lifetime) }
 
 func (r record) hasExpired() bool { return r.Lifetime > 0 && time.Now().After(r.expiresAt()) }
 

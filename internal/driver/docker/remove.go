@@ -33,7 +33,7 @@ func (d *dockerDriver) remove(ctx context.Context, name string) error {
 	delete(d.sandboxes, name)
 	d.mu.Unlock()
 	if s != nil {
-		s.letGo()
+		s.renewer.Stop()
 		s.closeLinks()
 	}
 	found, err := d.survey(ctx, name)

@@ -24,10 +24,11 @@ type sandbox struct {
 	// metadata is from the start. Its template and purpose, at least, never change.
 	metadata driver.Metadata
 
+	// renewer runs while this process keeps the sandbox alive.
+	renewer resident.Renewer
+
 	mu    sync.Mutex
 	links map[string]*agent.Link
-	// stopRenewing is set while this process keeps the sandbox alive.
-	stopRenewing func()
 }
 
 func (d *dockerDriver) newSandbox(id, name string, first record) *sandbox {
@@ -51,18 +52,8 @@ func (s *sandbox) SetMetadata(ctx context.Context, metadata driver.Metadata) err
 }
 
 func (s *sandbox) Detach(ctx context.Context) error {
-	s.letGo() // first, since a renewal that came later would bring the lease back
+	s.renewer.Stop() // first, since a renewal that came later would bring the lease back
 	return s.update(ctx, func(r *record) { r.Detached = true })
-}
-
-func (s *sandbox) letGo() {
-	s.mu.Lock()
-	stop := s.stopRenewing
-	s.stopRenewing = nil
-	s.mu.Unlock()
-	if stop != nil {
-		stop()
-	}
 }
 
 func everyRole(string) bool { return true }

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
@@ -84,11 +82,7 @@ func (d *isolaDriver) helper(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	path, err := program.Install(ctx, d.CacheDir, capabilities.Platform.Architecture)
-	if err != nil {
-		return nil, err
-	}
-	return os.ReadFile(path)
+	return resident.ReadProgram(ctx, d.CacheDir, capabilities.Platform.Architecture)
 }
 
 // checkConfig refuses what a plan could not see.

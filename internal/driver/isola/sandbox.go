@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,8 +30,7 @@ type sandbox struct {
 	born       driver.Metadata
 	containers map[string]*container
 
-	mu        sync.Mutex
-	stopLease func()
+	renewer resident.Renewer
 }
 
 func newSandbox(d *isolaDriver, remote gateway.Sandbox) (*sandbox, error) {
@@ -80,9 +78,7 @@ func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
 		condition, err = s.containers[spec.MainContainer].Condition(ctx)
 	}
 	info := driver.Info{ID: s.ID(), CreatedAt: r.StartedAt, Metadata: r.Metadata, Ended: resident.Ending(condition.Halt, s.born.Template)}
-	if seconds := s.born.Template.LifetimeSeconds; seconds > 0 {
-		info.ExpiresAt = r.StartedAt.Add(time.Duration(seconds) * time.Second)
-	}
+	info.ExpiresAt = resident.ExpiresAt(r.StartedAt, time.Duration(s.born.Template.LifetimeSeconds)*time.Second)
 	if err != nil {
 		info.Ended, err = s.explain(ctx, info, err)
 	}
@@ -151,24 +147,13 @@ func (s *sandbox) setTerms(ctx context.Context, terms agent.Terms) error {
 }
 
 func (s *sandbox) holdLease() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stopLease = resident.KeepAlive(func(ctx context.Context) {
+	s.renewer.Start(func(ctx context.Context) {
 		_ = s.setTerms(ctx, agent.Terms{Lease: &s.driver.lease}) // a lease outlasts several attempts
 	})
 }
 
-func (s *sandbox) dropLease() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopLease != nil {
-		s.stopLease()
-		s.stopLease = nil
-	}
-}
-
 func (s *sandbox) Detach(ctx context.Context) error {
-	s.dropLease()
+	s.renewer.Stop()
 	return s.setTerms(ctx, agent.Terms{Lease: new(time.Duration)})
 }
 
@@ -184,7 +169,7 @@ func (s *sandbox) Container(name string) (driver.Container, error) {
 }
 
 func (s *sandbox) release() {
-	s.dropLease()
+	s.renewer.Stop()
 	for _, c := range s.containers {
 		c.link.Close()
 	}

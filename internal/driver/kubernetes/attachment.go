@@ -15,13 +15,14 @@ import (
 
 // An attachment is what this process has open of one sandbox.
 type attachment struct {
+	renewer resident.Renewer
+
 	mu    sync.Mutex
 	links map[string]*agent.Link
 	// leased are the agents whose lease is renewed with the anchor's.
 	leased []agent.Client
 	// held says that the sandbox depends on this process, until it is detached or removed.
-	held      bool
-	stopLease func()
+	held bool
 	// gateway and closeTunnel are set for a policy with domains.
 	gateway     *egress.Gateway
 	closeTunnel func()
@@ -44,7 +45,7 @@ func (d *kubeDriver) hold(name string, born time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.held = true
-	a.stopLease = resident.KeepAlive(func(ctx context.Context) {
+	a.renewer.Start(func(ctx context.Context) {
 		if d.renew(ctx, name, born) != nil {
 			return
 		}
@@ -72,25 +73,15 @@ func (a *attachment) isHeld() bool {
 }
 
 func (a *attachment) detach() {
-	a.endRenewals()
+	a.renewer.Stop()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.held = false
 }
 
-func (a *attachment) endRenewals() {
-	a.mu.Lock()
-	stop := a.stopLease
-	a.stopLease = nil
-	a.mu.Unlock()
-	if stop != nil {
-		stop()
-	}
-}
-
 // dismiss closes all that is open, and asks the agents to exit: a kubelet would wait two seconds for them.
 func (a *attachment) dismiss(ctx context.Context) {
-	a.endRenewals()
+	a.renewer.Stop()
 	a.mu.Lock()
 	links, closeTunnel := slices.Collect(maps.Values(a.links)), a.closeTunnel
 	a.mu.Unlock()

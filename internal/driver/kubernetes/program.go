@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/klauspost/compress/gzip"
@@ -14,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 )
 
@@ -33,11 +31,7 @@ type packedProgram struct {
 }
 
 func (d *kubeDriver) packProgram() (packedProgram, error) {
-	path, err := program.Install(context.Background(), d.options.CacheDir, d.options.Placement.Architecture())
-	if err != nil {
-		return packedProgram{}, err
-	}
-	executable, err := os.ReadFile(path)
+	executable, err := resident.ReadProgram(context.Background(), d.options.CacheDir, d.options.Placement.Architecture())
 	if err != nil {
 		return packedProgram{}, err
 	}

@@ -36,12 +36,7 @@ type record struct {
 	Metadata driver.Metadata `json:"metadata"`
 }
 
-func (r record) expiresAt() time.Time {
-	if r.Lifetime == 0 {
-		return time.Time{}
-	}
-	return r.CreatedAt.Add(r.Lifetime)
-}
+func (r record) expiresAt() time.Time { return resident.ExpiresAt(r.CreatedAt, r.Lifetime) }
 
 // deadline is the age at which the anchor of a detached sandbox goes, or zero for never.
 func (r record) deadline() time.Duration {

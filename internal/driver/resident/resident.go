@@ -4,9 +4,11 @@ package resident
 import (
 	"context"
 	"io"
+	"os"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
@@ -76,27 +78,19 @@ func TracksChanges(purpose driver.Purpose) bool {
 	return purpose != driver.ForCommand && purpose != driver.ForCheck
 }
 
-// KeepAlive calls renew every Renewal, until the function that it returns has returned.
-func KeepAlive(renew func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		ticker := time.NewTicker(Renewal)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-				attempt, cancel := context.WithTimeout(ctx, Renewal)
-				renew(attempt)
-				cancel()
-			}
-		}
-	}()
-	return func() {
-		cancel()
-		<-stopped
+// ExpiresAt is zero for a sandbox with no lifetime.
+func ExpiresAt(start time.Time, lifetime time.Duration) time.Time {
+	if lifetime == 0 {
+		return time.Time{}
 	}
+	return start.Add(lifetime)
+}
+
+// ReadProgram returns the helper program for linux/arch, to be put at Program.
+func ReadProgram(ctx context.Context, cacheDir, arch string) ([]byte, error) {
+	path, err := program.Install(ctx, cacheDir, arch)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
 }
