@@ -39,6 +39,15 @@ const (
 	OutputBufferBytes = 2 << 20
 	// SecretDir holds secret files. It must be in memory, and the agent must be able to write there.
 	SecretDir = "/dev/.secrets"
+	// SecretLinkDir is where a secret file can be shown even on a read-only root.
+	SecretLinkDir = "/run/secrets"
+)
+
+var (
+	// NeverCaptured are the directories that a snapshot leaves out.
+	NeverCaptured = []string{"/dev", "/proc", "/sys", "/tmp"}
+	// ProvidedFiles are mounted by Docker and Kubernetes, so the next container does not see an edit of one.
+	ProvidedFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
 )
 
 // Boot sets a container up. No other call works before it, and it works once.

@@ -6,8 +6,7 @@ import (
 	"net"
 	"os"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 )
 
@@ -46,8 +45,7 @@ func send(conn *net.UnixConn, sockets egress.Sockets) error {
 			fds = append(fds, int(file.Fd()))
 		}
 	}
-	_, _, err := conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
-	return err
+	return wire.SendDescriptors(conn, fds...)
 }
 
 func take() (sockets egress.Sockets, err error) {
@@ -56,12 +54,7 @@ func take() (sockets egress.Sockets, err error) {
 		return sockets, err
 	}
 	defer conn.Close()
-	control := make([]byte, unix.CmsgSpace(4*groupSize*maxGroups))
-	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
-	var fds []int
-	if messages, _ := unix.ParseSocketControlMessage(control[:max(size, 0)]); len(messages) == 1 {
-		fds, _ = unix.ParseUnixRights(&messages[0]) // counted below
-	}
+	fds, err := wire.ReceiveDescriptors(conn, groupSize*maxGroups)
 	if len(fds) == 0 || len(fds)%groupSize != 0 {
 		return sockets, errors.Join(fmt.Errorf("the gateway handed over %d sockets", len(fds)), err)
 	}

@@ -15,12 +15,8 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 )
 
-var (
-	neverCaptured = []string{"/proc", "/sys", "/dev", "/tmp"}
-	// secretMounts are left out when something is mounted there.
-	secretMounts  = []string{"/run/secrets", "/var/run/secrets"}
-	providedFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
-)
+// secretMounts are left out when something is mounted there.
+var secretMounts = []string{agent.SecretLinkDir, "/var" + agent.SecretLinkDir}
 
 func takeBaseline(workingDir string) (*layer.Baseline, error) {
 	listed, err := mountinfo.GetMounts(nil)
@@ -63,16 +59,16 @@ func newMountTable(listed []*mountinfo.Info, distrustTimes bool) mountTable {
 	for _, mount := range listed { // a later one covers an earlier
 		point, treatment := mount.Mountpoint, layer.ByTimes
 		switch {
-		case slices.Contains(strings.Split(mount.Options, ","), "ro"), withinAny(point, neverCaptured), withinAny(point, secretMounts):
+		case slices.Contains(strings.Split(mount.Options, ","), "ro"), withinAny(point, agent.NeverCaptured), withinAny(point, secretMounts):
 			treatment = layer.Ignored
-		case slices.Contains(providedFiles, point):
+		case slices.Contains(agent.ProvidedFiles, point):
 			treatment = layer.Provided
 		case distrustTimes || mount.FSType == "tmpfs":
 			treatment = layer.ByContent
 		}
 		table.mounts[point] = treatment
 	}
-	for _, dir := range neverCaptured {
+	for _, dir := range agent.NeverCaptured {
 		table.mounts[dir] = layer.Ignored
 	}
 	for point, treatment := range table.mounts {

@@ -28,7 +28,7 @@ func Connect(name string) error {
 	if err != nil {
 		return err
 	}
-	if _, _, err := door.WriteMsgUnix([]byte{0}, unix.UnixRights(0, 1), nil); err != nil {
+	if err := wire.SendDescriptors(door, 0, 1); err != nil {
 		return err
 	}
 	refusal, err := io.ReadAll(door)
@@ -100,14 +100,9 @@ func host(visitor *net.UnixConn, keyHash string, calls *wire.Server, known func(
 }
 
 func receiveStreams(visitor *net.UnixConn) (streams, error) {
-	control := make([]byte, unix.CmsgSpace(2*4))
-	_, size, _, _, err := visitor.ReadMsgUnix(make([]byte, 1), control)
+	fds, err := wire.ReceiveDescriptors(visitor, 2)
 	if err != nil {
 		return streams{}, err
-	}
-	var fds []int
-	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
-		fds, _ = unix.ParseUnixRights(&messages[0]) // counted below
 	}
 	var files []*os.File
 	for _, fd := range fds {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
 // Ferry is documented at agent.VerbFerry. It returns when its input or the agent's stream ends.
@@ -64,7 +65,7 @@ func knock(name string) (door *net.UnixConn, stream *os.File, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	_, _, err = door.WriteMsgUnix([]byte{0}, unix.UnixRights(ends[1], ends[1]), nil)
+	err = wire.SendDescriptors(door, ends[1], ends[1])
 	return door, os.NewFile(uintptr(ends[0]), "stream"), errors.Join(err, unix.Close(ends[1]))
 }
 

@@ -3,7 +3,6 @@ package docker
 import (
 	"net/netip"
 	"path"
-	"strings"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
@@ -13,6 +12,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 const (
@@ -20,7 +20,6 @@ const (
 	cpuPeriod = 100_000
 	// helperMemory bounds what a workload can make the gateway or the proxy hold.
 	helperMemory = 512 << 20
-	secretsDir   = "/run/secrets"
 	tmpDir       = "/tmp"
 	// ipv6Switch is one that Docker turns off in a container with no IPv6 address.
 	ipv6Switch = "disable_ipv6"
@@ -106,17 +105,15 @@ func (b blueprint) workload(config driver.ContainerConfig, image, runtime string
 	host.Mounts = []mount.Mount{b.volume(tmpDir, false)}
 	host.Tmpfs = map[string]string{agent.SecretDir: "mode=711"}
 	if dir := path.Clean(config.Boot.WorkingDir); config.ReadOnlyRoot {
-		if !within(dir, tmpDir) {
+		if !spec.Within(dir, tmpDir) {
 			host.Mounts = append(host.Mounts, b.volume(dir, true))
 		}
-		if dir != secretsDir {
-			host.Tmpfs[secretsDir] = "mode=755,size=64k"
+		if dir != agent.SecretLinkDir {
+			host.Tmpfs[agent.SecretLinkDir] = "mode=755,size=64k"
 		}
 	}
 	return options
 }
-
-func within(name, dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
 
 // volume has no name, so Docker removes it with the last container that mounts it.
 func (b blueprint) volume(target string, fromImage bool) mount.Mount {

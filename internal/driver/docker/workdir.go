@@ -11,6 +11,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
 // workingVolume is the one that a read-only root has for its working_dir, or nil.
@@ -32,7 +34,7 @@ func (s *sandbox) createWorkload(ctx context.Context, options client.ContainerCr
 	}
 	given := volume.Target
 	for range 2 {
-		if volume.Target == "/" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return within(volume.Target, dir) }) {
+		if volume.Target == "/" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return spec.Within(volume.Target, dir) }) {
 			return fmt.Errorf("working_dir %q leads to %s, which cannot be made writable under read_only_root; choose another", given, volume.Target)
 		}
 		if err := s.create(ctx, options); err != nil {
@@ -45,7 +47,7 @@ func (s *sandbox) createWorkload(ctx context.Context, options client.ContainerCr
 		if _, err := s.driver.api.ContainerRemove(ctx, options.Name, client.ContainerRemoveOptions{RemoveVolumes: true}); err != nil {
 			return err
 		}
-		if volume.Target = resolved; within(resolved, tmpDir) {
+		if volume.Target = resolved; spec.Within(resolved, tmpDir) {
 			options.HostConfig.Mounts = slices.DeleteFunc(options.HostConfig.Mounts, func(m mount.Mount) bool { return !m.VolumeOptions.NoCopy })
 			return s.create(ctx, options)
 		}

@@ -15,18 +15,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/isola/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
 )
 
 const snapshotTimeout = 30 * time.Minute
-
-var (
-	neverCaptured = []string{"/dev", "/proc", "/sys", "/tmp"}
-	// providedFiles are mounted by Kubernetes, so Isola's snapshot lacks an edit of one.
-	providedFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
-)
 
 // Changes has Isola take a snapshot. That holds all that differs from the pulled image, and so
 // what was restored too; the layer is its difference from the container's own image.
@@ -67,7 +62,7 @@ func (c *container) Changes(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	after = after.Sparing(before, append(slices.Clone(neverCaptured), path.Join(logs, path.Base(logDir)))...)
+	after = after.Sparing(before, append(slices.Clone(agent.NeverCaptured), path.Join(logs, path.Base(logDir)))...)
 	return layer.Diff(w, layer.AsLayer, before, after, append(archivesOf(ctx, sharedLayers(base, started)), archive))
 }
 
@@ -162,7 +157,7 @@ func (c *container) hashProvided(ctx context.Context) (map[string]string, error)
 	var group errgroup.Group
 	var mu sync.Mutex
 	hashes := map[string]string{}
-	for _, name := range providedFiles {
+	for _, name := range agent.ProvidedFiles {
 		group.Go(func() error {
 			info, err := c.Stat(ctx, name)
 			mu.Lock()
@@ -182,7 +177,7 @@ func (c *container) checkProvided(ctx context.Context, captured *layer.Tree) err
 		return nil
 	}
 	now, err := c.hashProvided(ctx)
-	for _, name := range providedFiles {
+	for _, name := range agent.ProvidedFiles {
 		if err == nil && now[name] != c.provided[name] && now[name] != captured.SHA256(name) {
 			return fmt.Errorf("%s was edited, but the runtime puts its own in that place, so later steps and sandboxes would not see the edit; leave it as it is", name)
 		}

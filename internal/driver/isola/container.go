@@ -24,7 +24,7 @@ type container struct {
 
 	// These are known only to the process that has created the sandbox.
 	image *image.Image
-	// provided has the first hash of each of providedFiles, in a step.
+	// provided has the first hash of each of agent.ProvidedFiles, in a step.
 	provided map[string]string
 }
 

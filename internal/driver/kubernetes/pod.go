@@ -142,8 +142,8 @@ func (d *kubeDriver) sandboxPod(b blueprint, warmUp func(driver.ContainerConfig)
 		// Only root, on a writable root, can make the directories that it needs.
 		dir := config.Boot.WorkingDir
 		if config.ReadOnlyRoot || who.UID != 0 {
-			if dir != "/run/secrets" {
-				mount("links", "/run/secrets", corev1.StorageMediumMemory)
+			if dir != agent.SecretLinkDir {
+				mount("links", agent.SecretLinkDir, corev1.StorageMediumMemory)
 			}
 			if dir != "/" && !spec.Within(dir, "/tmp") {
 				seed := d.newContainer("sandbox-init-"+strconv.Itoa(i), b.images[i], who, limits, resident.Program, agent.VerbSeed, dir, seedDir)
