@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -136,6 +137,15 @@ type denialLog struct {
 type loggedDenial struct {
 	Denial
 	position uint64
+}
+
+// record adds err if it is a denial.
+func (l *denialLog) record(err error) (Denial, bool) {
+	denial, denied := errors.AsType[Denial](err)
+	if denied {
+		l.add(denial)
+	}
+	return denial, denied
 }
 
 func (l *denialLog) add(denial Denial) {

@@ -24,10 +24,8 @@ func (g *Gateway) ServeProxy(ctx context.Context, client net.Conn) {
 		return
 	}
 	server, target, err := g.connectTo(ctx, request.target)
-	if denial, denied := errors.AsType[Denial](err); denied {
-		g.log.add(denial)
-	}
 	if err != nil {
+		g.log.record(err)
 		sendRefusal(client, err)
 		return
 	}

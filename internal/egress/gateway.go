@@ -82,7 +82,7 @@ func NewGateway(rules Rules, options Options) (*Gateway, error) {
 	if options.HostAddrs == nil {
 		options.HostAddrs = net.InterfaceAddrs
 	}
-	if err := checkProxy(options.Proxy); err != nil && !rules.allowsNothing() {
+	if err := checkProxy(options.Proxy); err != nil && !rules.AllowsNothing() {
 		return nil, err
 	}
 	return &Gateway{

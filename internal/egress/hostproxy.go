@@ -19,14 +19,18 @@ const maxProxyReplyBytes = 16 << 10
 // A hostProxy picks the proxy that the host uses for a URL.
 type hostProxy func(*url.URL) (*url.URL, error)
 
+// ParseProxy reads a variable such as HTTPS_PROXY, which may leave the scheme out. Its error may hold a password.
+func ParseProxy(value string) (*url.URL, error) {
+	if !strings.Contains(value, "://") {
+		value = "http://" + value
+	}
+	return url.Parse(value)
+}
+
 // checkProxy keeps the value out of its error, since it may hold a password.
 func checkProxy(config *httpproxy.Config) error {
 	for _, setting := range [][2]string{{"HTTPS_PROXY", config.HTTPSProxy}, {"HTTP_PROXY", config.HTTPProxy}} {
-		value := setting[1]
-		if !strings.Contains(value, "://") {
-			value = "http://" + value
-		}
-		if parsed, err := url.Parse(value); setting[1] != "" && (err != nil || parsed.Scheme != "http" || parsed.Host == "") {
+		if parsed, err := ParseProxy(setting[1]); setting[1] != "" && (err != nil || parsed.Scheme != "http" || parsed.Host == "") {
 			return fmt.Errorf("the host's %s is not an http:// URL, the one kind of proxy that a sandbox's traffic can use; change or unset it", setting[0])
 		}
 	}

@@ -76,11 +76,7 @@ func (in *inspection) record(err error) (Denial, bool) {
 	if errors.Is(err, errUnverifiable) {
 		err = newDenial(in.target.Name, in.target.Port, Unverifiable)
 	}
-	denial, denied := errors.AsType[Denial](err)
-	if denied {
-		in.gateway.log.add(denial)
-	}
-	return denial, denied
+	return in.gateway.log.record(err)
 }
 
 func (in *inspection) check(name string) error {

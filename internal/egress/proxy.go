@@ -27,10 +27,8 @@ func (g *Gateway) serveRedirected(ctx context.Context, client *net.TCPConn) {
 
 func (g *Gateway) serveConnection(ctx context.Context, client net.Conn, destination netip.AddrPort) {
 	server, target, err := g.connect(ctx, destination)
-	if denial, denied := errors.AsType[Denial](err); denied {
-		g.log.add(denial)
-	}
 	if err != nil {
+		g.log.record(err)
 		refuse(client, err)
 		return
 	}

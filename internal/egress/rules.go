@@ -81,7 +81,8 @@ func (r Rules) decideAddress(t Target) Reason {
 	return DomainNotAllowed
 }
 
-func (r Rules) allowsNothing() bool { return !r.Internet && len(r.CIDRs)+len(r.Domains) == 0 }
+// AllowsNothing reports whether no connection could pass.
+func (r Rules) AllowsNothing() bool { return !r.Internet && len(r.CIDRs)+len(r.Domains) == 0 }
 
 type domainMatch int
 

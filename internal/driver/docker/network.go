@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"net/url"
-	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -22,7 +21,7 @@ func (d *dockerDriver) network() string { return cmp.Or(d.options.Network, "brid
 // proxySettings is nil when no traffic is allowed. The network is looked for only now, since
 // the same apply may create it.
 func (d *dockerDriver) proxySettings(ctx context.Context, policy *spec.Policy) (*gateway.Proxy, error) {
-	if policy == nil || (!policy.AllowInternetEgress && len(policy.AllowedEgressCIDRs)+len(policy.AllowedDomains) == 0) {
+	if policy == nil || policy.Rules().AllowsNothing() {
 		return nil, nil
 	}
 	network, err := d.api.NetworkInspect(ctx, d.network(), client.NetworkInspectOptions{})
@@ -46,10 +45,7 @@ func (d *dockerDriver) proxySettings(ctx context.Context, policy *spec.Policy) (
 }
 
 func isLoopback(proxy string) bool {
-	if !strings.Contains(proxy, "://") {
-		proxy = "http://" + proxy
-	}
-	parsed, err := url.Parse(proxy)
+	parsed, err := egress.ParseProxy(proxy)
 	if err != nil {
 		return false // the proxy container says what is wrong with it
 	}
