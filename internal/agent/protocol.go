@@ -64,7 +64,7 @@ type Boot struct {
 	OutputBytes int `json:"output_bytes,omitempty"`
 	// ReserveThreads makes the agent take its Threads before a workload can use up the limit.
 	ReserveThreads bool `json:"reserve_threads,omitempty"`
-	// TrackChanges makes a resident agent list the files first, which Changes needs.
+	// TrackChanges makes a resident agent list the files first, which PackChanges needs.
 	TrackChanges bool `json:"track_changes,omitempty"`
 	// StorageBytes, when set, makes a resident agent halt once the container has written more.
 	StorageBytes int64 `json:"storage_bytes,omitempty"`

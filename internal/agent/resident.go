@@ -132,7 +132,7 @@ type Condition struct {
 	RefusedForks int64 `json:"refused_forks,omitempty"`
 }
 
-// ChangesQuery qualifies Changes.
+// ChangesQuery qualifies PackChanges.
 type ChangesQuery struct {
 	// ForStep refuses an edit of a file that the runtime mounts, such as /etc/hosts, since the
 	// next step would not see it. Otherwise the edit is kept like any other.

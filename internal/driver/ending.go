@@ -39,17 +39,18 @@ func EndedByLifetime(t spec.Template) *Ending {
 
 // EndedByMemory names the limit of the container that passed it.
 func EndedByMemory(t spec.Template, container string) *Ending {
-	limits, where := limitsOf(t, container)
+	limits, where := LimitsOf(t, container)
 	return &Ending{Failed, fmt.Sprintf("was killed for passing the memory limit of %s%s; raise memory", limits.Memory, where)}
 }
 
 // EndedByStorage names the limit of the container that passed it.
 func EndedByStorage(t spec.Template, container string) *Ending {
-	limits, where := limitsOf(t, container)
+	limits, where := LimitsOf(t, container)
 	return &Ending{Failed, fmt.Sprintf("was killed for writing more than the ephemeral_storage limit of %s%s; raise ephemeral_storage", limits.EphemeralStorage, where)}
 }
 
-func limitsOf(t spec.Template, container string) (limits spec.Limits, where string) {
+// LimitsOf gives a container's limits, and for a sidecar the words that say so.
+func LimitsOf(t spec.Template, container string) (limits spec.Limits, where string) {
 	if sidecar, ok := t.Sidecars[container]; ok {
 		return sidecar.Limits, fmt.Sprintf(" in sidecar %q", container)
 	}

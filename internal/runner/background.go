@@ -40,7 +40,7 @@ func (b *Box) StartBackground(ctx context.Context, command spec.Command, options
 	}
 	state, err = container.Start(ctx, process.ProcessSpec, strings.NewReader(command.Stdin))
 	if err == nil {
-		probe := agent.ProcessSpec{Argv: spec.Command{Run: options.Ready}.Invocation(nil).Argv, Env: process.Env, Dir: process.Dir, User: process.User}
+		probe := agent.ProcessSpec{Argv: probeOf(options.Ready), Env: process.Env, Dir: process.Dir, User: process.User}
 		err = b.await(ctx, container, probe, mask, func(ctx context.Context) (err error) {
 			// One that exits with 0 may have left a daemon, which can still become ready.
 			if state, _, err = FindProcess(ctx, container, process.ID); err != nil || state.Running || state.ExitCode == 0 || command.AllowFailure {

@@ -180,7 +180,7 @@ func addContainer(config *driver.Config, name string, from *image.Image, t spec.
 			WorkingDir:   cmp.Or(t.WorkingDir, imageDir),
 			Env:          env.Pairs(),
 			Command:      t.Command,
-			Probe:        probeOf(t),
+			Probe:        probeOf(t.Ready),
 			AllowExecute: t.AllowExecute,
 			// The agent holds output in memory, which counts against the limit.
 			OutputBytes: int(min(t.Memory/128, agent.OutputBufferBytes)),
@@ -193,4 +193,4 @@ func addContainer(config *driver.Config, name string, from *image.Image, t spec.
 	config.Metadata.Containers[name] = metadata
 }
 
-func probeOf(t spec.Template) []string { return spec.Command{Run: t.Ready}.Invocation(nil).Argv }
+func probeOf(ready string) []string { return spec.Command{Run: ready}.Invocation(nil).Argv }

@@ -29,7 +29,7 @@ func (b *Box) WaitReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
+	probe := agent.ProcessSpec{Argv: probeOf(b.Template.Ready)}
 	err = b.await(ctx, container, probe, nil, b.checkCommands)
 	return b.Explain(ctx, b.withDenials(err, func() []egress.Denial {
 		info, _ := b.Info(ctx) // the failure stands without them

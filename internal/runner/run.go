@@ -76,10 +76,8 @@ func (b *Box) Run(ctx context.Context, command spec.Command, options Options) (O
 		_ = container.Remove(ctx, process.script) // it is in /tmp, which nothing keeps
 	}
 	outcome.hasPolicy, outcome.isCheck = b.Template.NetworkPolicy != nil, options.IsCheck
-	outcome.allowFailure, outcome.limits = command.AllowFailure, b.Template.Limits
-	if sidecar, ok := b.Template.Sidecars[options.Container]; ok {
-		outcome.limits = sidecar.Limits
-	}
+	outcome.allowFailure = command.AllowFailure
+	outcome.limits, _ = driver.LimitsOf(b.Template, options.Container)
 	return outcome, b.Explain(ctx, err)
 }
 

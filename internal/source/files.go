@@ -4,6 +4,7 @@ package source
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -141,7 +142,7 @@ func (f Files) WriteTar(ctx context.Context, w io.Writer, expected Hashes) error
 
 // WriteFile adds one regular file to a tar that is unpacked at a sandbox's root.
 func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.Reader) error {
-	if err := archive.WriteHeader(newHeader(tar.TypeReg, target, mode, size)); err != nil {
+	if err := archive.WriteHeader(NewHeader(tar.TypeReg, target, mode, size)); err != nil {
 		return err
 	}
 	written, err := io.CopyBuffer(archive, io.LimitReader(content, size), make([]byte, min(size+1, 256<<10)))
@@ -151,7 +152,15 @@ func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.
 	return err
 }
 
-func newHeader(kind byte, target string, mode, size int64) *tar.Header {
+// TarOfFile is such a tar with one file.
+func TarOfFile(target string, mode int64, content []byte) (io.Reader, error) {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	return &packed, errors.Join(WriteFile(archive, target, mode, int64(len(content)), bytes.NewReader(content)), archive.Close())
+}
+
+// NewHeader is an entry of such a tar, with nothing in it that depends on the host.
+func NewHeader(kind byte, target string, mode, size int64) *tar.Header {
 	return &tar.Header{Typeflag: kind, Name: "." + path.Clean(target), Mode: mode, Size: size, ModTime: time.Unix(0, 0)}
 }
 
@@ -180,7 +189,7 @@ func (f Files) sendLocal(ctx context.Context, target string, archive *tar.Writer
 // send returns what stands for the entry's content: a hash, or a link's target.
 func (e entry) send(target string, archive *tar.Writer) (string, error) {
 	if e.kind != tar.TypeReg {
-		header := newHeader(e.kind, target, e.mode, 0)
+		header := NewHeader(e.kind, target, e.mode, 0)
 		header.Linkname = e.link
 		if archive == nil {
 			return e.link, nil

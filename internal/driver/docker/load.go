@@ -59,14 +59,21 @@ func (s *imageStore) helperContent(ctx context.Context, platform v1.Platform) (c
 	if err != nil {
 		return content{}, err
 	}
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	if err := errors.Join(addFile(archive, resident.Program[1:], 0o755, executable), archive.Close()); err != nil {
+	packed, err := tarOfFile(resident.Program, 0o755, executable)
+	if err != nil {
 		return content{}, err
 	}
-	extract := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(packed.Bytes())) }
-	s.helper = &content{platform: platform, layers: []layer{{bucket.BlobOf(packed.Bytes()).Digest, extract}}}
+	extract := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(packed)) }
+	s.helper = &content{platform: platform, layers: []layer{{bucket.BlobOf(packed).Digest, extract}}}
 	return *s.helper, nil
+}
+
+// tarOfFile names the file as a layer does, with no slash or dot before it.
+func tarOfFile(path string, mode int64, data []byte) ([]byte, error) {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	err := errors.Join(addFile(archive, path[1:], mode, data), archive.Close())
+	return packed.Bytes(), err
 }
 
 func addFile(archive *tar.Writer, name string, mode int64, data []byte) error {

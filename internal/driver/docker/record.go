@@ -105,12 +105,11 @@ func (s *sandbox) store(ctx context.Context, r record, gatewayRuns bool) error {
 		_, err := gateway.MethodStore.Call(ctx, s.agent(gatewayRole).Dial, gateway.Record{Content: content, Flush: r.Detached && s.Durable})
 		return err
 	}
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	if err := errors.Join(addFile(archive, gateway.RecordFile[1:], 0o600, content), archive.Close()); err != nil {
+	packed, err := tarOfFile(gateway.RecordFile, 0o600, content)
+	if err != nil {
 		return err
 	}
-	_, err = s.driver.api.CopyToContainer(ctx, s.nameOf(gatewayRole), client.CopyToContainerOptions{DestinationPath: "/", Content: &packed})
+	_, err = s.driver.api.CopyToContainer(ctx, s.nameOf(gatewayRole), client.CopyToContainerOptions{DestinationPath: "/", Content: bytes.NewReader(packed)})
 	return err
 }
 

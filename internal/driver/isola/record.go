@@ -1,8 +1,6 @@
 package isola
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -106,11 +104,11 @@ func (s *sandbox) writeRecord(ctx context.Context, r record) error {
 	if err != nil {
 		return err
 	}
-	archive, err := oneFile(recordFile, append(s.seal.sign(encoded), encoded...))
+	archive, err := source.TarOfFile(recordFile, 0o600, append(s.seal.sign(encoded), encoded...))
 	if err != nil {
 		return err
 	}
-	return s.containers[spec.MainContainer].Write(ctx, agent.Write{Owner: "0:0"}, bytes.NewReader(archive))
+	return s.containers[spec.MainContainer].Write(ctx, agent.Write{Owner: "0:0"}, archive)
 }
 
 func (s *sandbox) readRecord(ctx context.Context) (r record, err error) {
@@ -122,11 +120,4 @@ func (s *sandbox) readRecord(ctx context.Context) (r record, err error) {
 		return r, errNoRecord
 	}
 	return r, json.Unmarshal(signed[sha256.Size:], &r)
-}
-
-func oneFile(name string, content []byte) ([]byte, error) {
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	err := errors.Join(source.WriteFile(archive, name, 0o600, int64(len(content)), bytes.NewReader(content)), archive.Close())
-	return packed.Bytes(), err
 }

@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"path"
-	"time"
 
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 
@@ -66,7 +65,9 @@ type tarWriter struct {
 }
 
 func (t tarWriter) header(kind byte, name, link string) error {
-	return t.WriteHeader(&tar.Header{Typeflag: kind, Name: "." + path.Join(t.root, name), Linkname: link, Mode: 0o755, ModTime: time.Unix(0, 0)})
+	header := source.NewHeader(kind, path.Join(t.root, name), 0o755, 0)
+	header.Linkname = link
+	return t.WriteHeader(header)
 }
 
 func (t tarWriter) directory(name string) error { return t.header(tar.TypeDir, name, "") }

@@ -1,7 +1,6 @@
 package isolatest
 
 import (
-	"archive/tar"
 	"bytes"
 	"cmp"
 	"context"
@@ -57,12 +56,11 @@ func (o *output) from(offset int) ([]byte, <-chan struct{}) {
 }
 
 func write(ctx context.Context, container driver.Container, owner, name string, mode int64, content []byte) error {
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	if err := errors.Join(source.WriteFile(archive, path.Join("/", name), mode, int64(len(content)), bytes.NewReader(content)), archive.Close()); err != nil {
+	archive, err := source.TarOfFile(path.Join("/", name), mode, content)
+	if err != nil {
 		return err
 	}
-	return container.Write(ctx, agent.Write{Owner: owner}, &packed)
+	return container.Write(ctx, agent.Write{Owner: owner}, archive)
 }
 
 func (g *standIn) upload(w http.ResponseWriter, r *http.Request) error {
