@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/osthread"
 )
 
 // Options say how to start a daemon.
@@ -41,7 +41,7 @@ type Daemon struct {
 	flags   []string
 	mounts  []string
 	process *exec.Cmd
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // With its own /run the daemon finds no containerd and starts one, which ends with the PID namespace.
@@ -81,7 +81,7 @@ func Start(t testing.TB, options Options) *Daemon {
 // newNamespace returns the start of a command line that enters it. It outlasts a daemon, and ends with the test.
 func newNamespace(t testing.TB, kind int, name, flag string, setUp func() error) []string {
 	var namespace *os.File
-	Need(t, onSpareThread(func() (err error) {
+	Need(t, osthread.Spare(func() (err error) {
 		if err = unix.Unshare(kind); err != nil {
 			return err
 		}
@@ -90,18 +90,6 @@ func newNamespace(t testing.TB, kind int, name, flag string, setUp func() error)
 	}))
 	t.Cleanup(func() { _ = namespace.Close() })
 	return []string{Program(t, "nsenter"), fmt.Sprintf("%s=/proc/%d/fd/%d", flag, os.Getpid(), namespace.Fd())}
-}
-
-// Keeps other goroutines off the main thread, which alone cannot end after leaving a namespace.
-func init() { runtime.LockOSThread() }
-
-func onSpareThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		done <- work()
-	}()
-	return <-done
 }
 
 func (d *Daemon) start() {
@@ -114,18 +102,10 @@ func (d *Daemon) start() {
 	log, err := os.Create(filepath.Join(d.dir, "log"))
 	Must(d.t, err)
 	defer log.Close()
-	process, exited, started := exec.Command(line[0], line[1:]...), make(chan struct{}), make(chan error)
+	process := exec.Command(line[0], line[1:]...)
 	process.Env, process.Stdout, process.Stderr = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin"}, log, log
-	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	go func() {
-		defer close(exited)
-		runtime.LockOSThread() // the signal comes when this thread ends
-		err := process.Start()
-		if started <- err; err == nil {
-			_ = process.Wait()
-		}
-	}()
-	Must(d.t, <-started)
+	exited, err := osthread.StartChild(process)
+	Must(d.t, err)
 	d.process, d.exited = process, exited
 	Eventually(d.t, "Docker listens", func() bool {
 		printed, _ := os.ReadFile(log.Name()) // empty so far, at worst
@@ -190,7 +170,7 @@ func (d *Daemon) Listen(address string) (listener net.Listener) {
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", d.process.Process.Pid))
 	Must(d.t, err)
 	defer namespace.Close()
-	Must(d.t, onSpareThread(func() (err error) {
+	Must(d.t, osthread.Spare(func() (err error) {
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			listener, err = net.Listen("tcp4", address)
 		}

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/osthread"
 )
 
 // Env is environment variables. An empty value switches off one that the machine may have set.
@@ -105,7 +105,7 @@ type Server struct {
 	sockets []string
 
 	process *exec.Cmd
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // Program finds a program on PATH, or else skips the test, or fails it if CI=true.
@@ -154,16 +154,9 @@ func (s *Server) Start(t testing.TB) {
 	process := exec.Command(s.program, s.args...)
 	process.Dir, process.Stdout, process.Stderr = s.Dir, log, log
 	process.Env = append(os.Environ(), s.env.List()...)
-	dieWithParent(process)
-	started, exited, restarted := make(chan error), make(chan struct{}), s.exited != nil
-	go func() {
-		// The parent that it dies with is this thread, which another test could otherwise take and end.
-		runtime.LockOSThread()
-		defer close(exited)
-		started <- process.Start()
-		_ = process.Wait() // it only ever ends by failing or being killed
-	}()
-	if err := <-started; err != nil {
+	restarted := s.exited != nil
+	exited, err := osthread.StartChild(process)
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.process, s.exited = process, exited

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/osthread"
 )
 
 // The addresses look public because policies treat reserved ones differently.
@@ -82,7 +82,7 @@ func start(t testing.TB, unshared int) *Net {
 	t.Helper()
 	NeedRoot(t, "to make a network namespace")
 	n := &Net{t: t, Mux: http.NewServeMux(), seen: map[Event][]string{}}
-	Need(t, onSpareThread(func() (err error) {
+	Need(t, osthread.Spare(func() (err error) {
 		if err = unix.Unshare(unshared); err == nil {
 			n.namespace, err = os.Open("/proc/thread-self/ns/net")
 		}
@@ -134,20 +134,11 @@ func (n *Net) closeAtEnd(closer io.Closer) { n.t.Cleanup(func() { _ = closer.Clo
 
 // inside opens a socket in the namespace, where it stays whichever thread uses it.
 func inside[T any](n *Net, open func(network, address string) (T, error), network, address string) (socket T, err error) {
-	err = onSpareThread(func() (err error) {
+	err = osthread.Spare(func() (err error) {
 		if err = unix.Setns(int(n.namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			socket, err = open(network, address)
 		}
 		return err
 	})
 	return socket, err
-}
-
-func onSpareThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		done <- work()
-	}()
-	return <-done
 }

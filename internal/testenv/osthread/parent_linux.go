@@ -1,4 +1,4 @@
-package servers
+package osthread
 
 import (
 	"os/exec"

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package servers
+package osthread
 
 import "os/exec"
 
