@@ -3,18 +3,11 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"path"
-	"slices"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
@@ -47,18 +40,6 @@ type Box struct {
 	driver.Sandbox
 	driver.Metadata
 	owner driver.Driver
-}
-
-// Configure loads a request's images and fills in its defaults. It refuses what the driver cannot enforce.
-func (l Launcher) Configure(ctx context.Context, request Request) (driver.Config, error) {
-	capabilities, err := l.Driver.Capabilities(ctx)
-	if err != nil {
-		return driver.Config{}, err
-	}
-	if _, err := capabilities.Check(driver.Demand{Template: request.Template, Purpose: request.Purpose}); err != nil {
-		return driver.Config{}, err
-	}
-	return l.configure(ctx, request, capabilities.Platform)
 }
 
 // Launch starts a sandbox that ends with this process, unless it is detached.
@@ -127,70 +108,3 @@ func (b *Box) Explain(ctx context.Context, err error) error {
 	}
 	return err
 }
-
-func (l Launcher) configure(ctx context.Context, request Request, platform v1.Platform) (config driver.Config, err error) {
-	t := request.Template
-	config = driver.Config{
-		Above:    request.Above,
-		Policy:   t.NetworkPolicy,
-		Lifetime: time.Duration(t.LifetimeSeconds) * time.Second,
-		Metadata: driver.Metadata{
-			Purpose: request.Purpose, Labels: request.Labels, Template: t, Termination: request.Termination,
-			Containers: map[string]driver.ContainerMetadata{},
-		},
-	}
-	base := request.Image
-	if base == nil {
-		if base, err = l.Images.LoadText(ctx, t.Image, platform); err != nil {
-			return config, err
-		}
-	}
-	addContainer(&config, spec.MainContainer, base, t)
-
-	for _, name := range slices.Sorted(maps.Keys(t.Sidecars)) {
-		sidecar := t.Sidecars[name]
-		loaded, err := l.Images.LoadText(ctx, sidecar.Image, platform)
-		if err != nil {
-			return config, fmt.Errorf("sidecar %q: %w", name, err)
-		}
-		// A sidecar is a service, so unlike the main container it runs as its image says.
-		settings := spec.Template{
-			Command: sidecar.Command, Env: sidecar.Env, Limits: sidecar.Limits, AllowExecute: t.AllowExecute,
-			WorkingDir: path.Join("/", loaded.Config.Config.WorkingDir),
-		}
-		if len(settings.Command) == 0 {
-			settings.Command = slices.Concat(loaded.Config.Config.Entrypoint, loaded.Config.Config.Cmd)
-		}
-		addContainer(&config, name, loaded, settings)
-	}
-	return config, nil
-}
-
-func addContainer(config *driver.Config, name string, from *image.Image, t spec.Template) {
-	settings := from.Config.Config
-	env := spec.ImageEnv(settings.Env).With(t.Env)
-	imageDir := path.Join("/", settings.WorkingDir)
-	if imageDir == "/" { // what an image has when it names none
-		imageDir = spec.DefaultWorkingDir
-	}
-	config.Containers = append(config.Containers, driver.ContainerConfig{
-		Name: name, Image: from, Limits: t.Limits, ReadOnlyRoot: t.ReadOnlyRoot,
-		Boot: agent.Boot{
-			User:         cmp.Or(t.User, settings.User),
-			WorkingDir:   cmp.Or(t.WorkingDir, imageDir),
-			Env:          env.Pairs(),
-			Command:      t.Command,
-			Probe:        probeOf(t.Ready),
-			AllowExecute: t.AllowExecute,
-			// The agent holds output in memory, which counts against the limit.
-			OutputBytes: int(min(t.Memory/128, agent.OutputBufferBytes)),
-		},
-	})
-	metadata := driver.ContainerMetadata{Platform: from.Platform().String(), Path: env["PATH"]}
-	if from.Origin.IsPinned() {
-		metadata.Image = from.Origin.Absolute().String()
-	}
-	config.Metadata.Containers[name] = metadata
-}
-
-func probeOf(ready string) []string { return spec.Command{Run: ready}.Invocation(nil).Argv }

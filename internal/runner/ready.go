@@ -1,10 +1,8 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
@@ -62,48 +60,12 @@ func (b *Box) checkCommands(ctx context.Context) error {
 	return nil
 }
 
-// FindProcess gives the state of a process without waiting for it.
-func FindProcess(ctx context.Context, container driver.Container, id string) (agent.Process, bool, error) {
-	processes, err := container.Processes(ctx)
-	if i := slices.IndexFunc(processes, func(p agent.Process) bool { return p.ID == id }); i >= 0 {
-		return processes[i], true, nil
-	}
-	return agent.Process{}, false, err
-}
-
 func exitedEarly(ctx context.Context, container driver.Container, state agent.Process, subject string) error {
 	stdout, stderr, err := Tails(ctx, container, state, excerptBytes)
 	if err != nil {
 		return err
 	}
 	return &Failure{fmt.Sprintf("%s exited with code %d before it was ready; it must keep running.%s", subject, state.ExitCode, excerpts(stdout, stderr))}
-}
-
-// Tails returns the last bytes of a background process's streams. Once it has exited they are final.
-func Tails(ctx context.Context, container driver.Container, state agent.Process, count int64) (stdout, stderr []byte, err error) {
-	tail := func(stream agent.Stream) ([]byte, error) {
-		if count == 0 {
-			return nil, nil
-		}
-		query := agent.OutputQuery{ID: state.ID, Stream: stream, Offset: -count}
-		if !state.Running {
-			// Nothing lies at that offset, so this returns when the stream has ended.
-			if _, _, err := container.Output(ctx, agent.OutputQuery{ID: state.ID, Stream: stream, Offset: 1 << 62, Wait: true}); err != nil {
-				return nil, err
-			}
-		}
-		data, span, err := container.Output(ctx, query)
-		if span.Start > 0 {
-			data = withoutCutStart(data)
-		}
-		if !span.Ended {
-			data = withoutCutEnd(data)
-		}
-		return lastBytes(data, int(count)), err
-	}
-	stdout, outErr := tail(agent.Stdout)
-	stderr, err = tail(agent.Stderr)
-	return stdout, stderr, cmp.Or(outErr, err)
 }
 
 // await retries probe, if it has a command, for as long as alive passes and the start-up timeout allows.
@@ -132,3 +94,5 @@ func (b *Box) await(ctx context.Context, container driver.Container, probe agent
 		}
 	}
 }
+
+func probeOf(ready string) []string { return spec.Command{Run: ready}.Invocation(nil).Argv }

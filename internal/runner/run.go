@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
@@ -191,43 +188,4 @@ func limitExceeded(state agent.Process, incidents driver.Incidents) string {
 		return string(driver.ProcessLimit)
 	}
 	return ""
-}
-
-// Attend copies both streams of a process from offset on, until it has exited and they have ended.
-func Attend(ctx context.Context, container driver.Container, id string, offset int64, options Options) (state agent.Process, err error) {
-	group, ctx := errgroup.WithContext(ctx)
-	if options.Interact != nil {
-		go options.Interact(ctx, container, id)
-	}
-	group.Go(func() (err error) {
-		state, err = container.Wait(ctx, id)
-		return err
-	})
-	for stream, w := range map[agent.Stream]io.Writer{agent.Stdout: options.Stdout, agent.Stderr: options.Stderr} {
-		group.Go(func() error {
-			return follow(ctx, container, agent.OutputQuery{ID: id, Stream: stream, Offset: offset, Wait: true}, w)
-		})
-	}
-	err = group.Wait()
-	return state, err
-}
-
-func follow(ctx context.Context, container driver.Container, query agent.OutputQuery, w io.Writer) error {
-	for {
-		data, span, err := container.Output(ctx, query)
-		if err != nil {
-			return err
-		}
-		// Only a background process's output can get ahead of its reader.
-		if query.Offset >= 0 && span.Start > query.Offset {
-			data := fmt.Sprintf("[... %d bytes are no longer kept ...]\n", span.Start-query.Offset)
-			if _, err := io.WriteString(w, data); err != nil {
-				return err
-			}
-		}
-		if _, err := w.Write(data); err != nil || span.Ended {
-			return err
-		}
-		query.Offset = span.Start + int64(len(data))
-	}
 }

@@ -4,14 +4,10 @@ package kubernetes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
@@ -60,13 +56,6 @@ func (p Placement) Architecture() string {
 	return cmp.Or(p.NodeSelector[corev1.LabelArchStable], "amd64")
 }
 
-// Lacks is what no cluster can do.
-var Lacks = map[driver.Feature]driver.Lack{
-	driver.ProcessLimit:   {Why: "a pod has no such limit of its own; leave it out, and set podPidsLimit in the kubelets"},
-	driver.LastingDomains: {Why: "domains are checked by the provider, which an instance outlives; use allowed_egress_cidrs, or fetch what it needs in a snapshot's step"},
-	driver.SecondUser:     {Why: "such a pod runs wholly as the template's user; leave the command's user out, or use a template whose user is root"},
-}
-
 type kubeDriver struct {
 	options Options
 	*cluster
@@ -97,62 +86,6 @@ func New(options Options) (driver.Driver, error) {
 	d := &kubeDriver{options: options, cluster: connected, attached: map[string]*attachment{}, identities: map[userInImage]identity{}}
 	d.program = sync.OnceValues(d.packProgram)
 	return d, nil
-}
-
-// Capabilities does not call the cluster, whose namespace may be part of the same plan.
-func (d *kubeDriver) Capabilities(context.Context) (driver.Capabilities, error) {
-	capabilities := driver.Capabilities{
-		Driver:   Name,
-		Platform: v1.Platform{OS: "linux", Architecture: d.options.Placement.Architecture()},
-		Notes:    []string{"cluster: " + d.config.Host, "namespace: " + d.namespace, "runtime class: " + cmp.Or(d.options.Placement.RuntimeClass, "the default")},
-		Lacks:    Lacks,
-		Refuse:   d.refuse,
-	}
-	if d.options.AllowUnenforcedPolicies {
-		capabilities.Warning = "The kubernetes driver does not check that the cluster enforces network policies, because allow_unenforced_policies is set. " +
-			"If it does not, a sandbox can reach whatever a pod can."
-	}
-	return capabilities, nil
-}
-
-var errNoRegistry = errors.New(`kubelets pull only from registries; set kubernetes = { registry = "HOST/REPOSITORY" } in the provider, and it is copied there`)
-
-func (d *kubeDriver) refuse(demand driver.Demand) error {
-	return cmp.Or(d.checkSidecarLimits(demand.Template), d.checkPullable(demand))
-}
-
-// checkSidecarLimits refuses a limit that holds only for the pod as a whole, unless every container has one.
-func (d *kubeDriver) checkSidecarLimits(t spec.Template) error {
-	main, sharedKernel := orInherited(t.Limits, d.options.Placement.DefaultLimits), d.options.Placement.RuntimeClass == ""
-	for _, name := range slices.Sorted(maps.Keys(t.Sidecars)) {
-		own := t.Sidecars[name].Limits
-		for feature, alone := range map[driver.Feature]bool{
-			driver.StorageLimit: own.EphemeralStorage > 0 && main.EphemeralStorage == 0,
-			driver.MemoryLimit:  own.Memory > 0 && main.Memory == 0 && !sharedKernel,
-			driver.CPULimit:     own.CPU > 0 && main.CPU == 0 && !sharedKernel,
-		} {
-			if alone {
-				return fmt.Errorf("sidecar %q has %s and the main container does not, but the cluster enforces that for a pod as a whole; set it in the template too", name, feature)
-			}
-		}
-	}
-	return nil
-}
-
-func (d *kubeDriver) checkPullable(demand driver.Demand) (err error) {
-	if d.options.Registry != "" {
-		return nil
-	}
-	if demand.Purpose == driver.ForBake {
-		return fmt.Errorf("each step starts from an image of the steps before it, and %w", errNoRegistry)
-	}
-	demand.Template.WithImages(func(written string) string {
-		if reference, parseErr := image.ParseReference(written); parseErr == nil && !reference.InRegistry() {
-			err = fmt.Errorf("image %s is not in a registry, and %w", written, errNoRegistry)
-		}
-		return written
-	})
-	return err
 }
 
 func (d *kubeDriver) pullable(ctx context.Context, from *image.Image) (string, error) {

@@ -2,7 +2,6 @@ package kubernetes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,48 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
-
-// maxRecordBytes leaves room within the 256 KiB that an object's annotations may have.
-const maxRecordBytes = 200 << 10
-
-// A record is what the anchor of a sandbox that has started says of it. Its JSON names are fixed.
-type record struct {
-	Pod string `json:"pod"`
-	// PodUID tells the pod from an empty one that a controller has put in its place.
-	PodUID    types.UID `json:"pod_uid"`
-	Key       agent.Key `json:"key"`
-	CreatedAt time.Time `json:"created_at"`
-	// Delay is the anchor's age at CreatedAt.
-	Delay    time.Duration   `json:"delay"`
-	Lifetime time.Duration   `json:"lifetime,omitempty"`
-	Metadata driver.Metadata `json:"metadata"`
-}
-
-func (r record) expiresAt() time.Time { return resident.ExpiresAt(r.CreatedAt, r.Lifetime) }
-
-// deadline is the age at which the anchor of a detached sandbox goes, or zero for never.
-func (r record) deadline() time.Duration {
-	if r.Lifetime == 0 || r.Metadata.Termination != nil {
-		return 0
-	}
-	return r.Delay + r.Lifetime + agentFirst
-}
-
-func checkSize(metadata driver.Metadata) error {
-	if size := len(encode(metadata)); size > maxRecordBytes {
-		return fmt.Errorf("the template and labels are %d bytes, and Kubernetes holds at most %d; move long values into files of the image", size, maxRecordBytes)
-	}
-	return nil
-}
 
 type sandbox struct {
 	driver   *kubeDriver
@@ -111,21 +74,6 @@ func (s *sandbox) notFound(err error) error {
 	return err
 }
 
-func (s *sandbox) readRecord(ctx context.Context) (r record, err error) {
-	meta, err := s.driver.anchor(s.name).metadata(ctx)
-	if err != nil {
-		return r, s.notFound(err)
-	}
-	if err := json.Unmarshal([]byte(meta.Annotations[recordAnnotation]), &r); err != nil {
-		return r, fmt.Errorf("sandbox %s is still starting, or its annotation %s was changed: %w", s.id, recordAnnotation, err)
-	}
-	return r, nil
-}
-
-func (s *sandbox) writeRecord(ctx context.Context, r record) error {
-	return s.notFound(s.driver.anchor(s.name).annotate(ctx, string(encode(r))))
-}
-
 // podEnding is nil while the pod runs.
 func (s *sandbox) podEnding(ctx context.Context) (*driver.Ending, error) {
 	pod, err := s.driver.pods.get(ctx, s.record.Pod)
@@ -159,15 +107,6 @@ func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
 	}
 	info.Ended = resident.Ending(condition.Halt, r.Metadata.Template)
 	return info, err
-}
-
-func (s *sandbox) denials(_ context.Context, since uint64) (denials []egress.Denial, next uint64, err error) {
-	s.attached.mu.Lock()
-	defer s.attached.mu.Unlock()
-	if s.attached.gateway != nil {
-		denials, next = s.attached.gateway.Denials(since)
-	}
-	return denials, next, nil
 }
 
 func (s *sandbox) agent(container string) agent.Client {

@@ -1,0 +1,66 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
+)
+
+func (r *resident) listen(context.Context, wire.None) (netip.AddrPort, error) {
+	listener, err := r.tunnel()
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	return netip.ParseAddrPort(listener.Addr().String())
+}
+
+// accept carries the tunnel's next connection.
+func (r *resident) accept(ctx context.Context, none wire.None, in io.Reader, out io.Writer) (wire.None, error) {
+	if _, err := r.tunnel(); err != nil {
+		return none, err
+	}
+	var conn *net.TCPConn
+	select {
+	case conn = <-r.tunnelled:
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+	defer conn.Close()
+	downloaded := make(chan struct{})
+	go func() {
+		defer close(downloaded)
+		if _, err := io.Copy(conn, in); err != nil {
+			_ = conn.SetLinger(0) // a reset, so that a cut download never looks complete
+			_ = conn.Close()
+		}
+		_ = conn.CloseWrite()
+	}()
+	if err := agent.SendChunks(out, conn); err != nil {
+		_ = conn.SetLinger(0)
+		return none, err
+	}
+	<-downloaded
+	return none, nil
+}
+
+func (r *resident) openTunnel() (net.Listener, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			if conn, err := listener.AcceptTCP(); err == nil {
+				r.tunnelled <- conn
+			} else {
+				time.Sleep(50 * time.Millisecond) // descriptors have run out
+			}
+		}
+	}()
+	return listener, nil
+}

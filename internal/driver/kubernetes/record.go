@@ -1,0 +1,62 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
+)
+
+// maxRecordBytes leaves room within the 256 KiB that an object's annotations may have.
+const maxRecordBytes = 200 << 10
+
+// A record is what the anchor of a sandbox that has started says of it. Its JSON names are fixed.
+type record struct {
+	Pod string `json:"pod"`
+	// PodUID tells the pod from an empty one that a controller has put in its place.
+	PodUID    types.UID `json:"pod_uid"`
+	Key       agent.Key `json:"key"`
+	CreatedAt time.Time `json:"created_at"`
+	// Delay is the anchor's age at CreatedAt.
+	Delay    time.Duration   `json:"delay"`
+	Lifetime time.Duration   `json:"lifetime,omitempty"`
+	Metadata driver.Metadata `json:"metadata"`
+}
+
+func (r record) expiresAt() time.Time { return resident.ExpiresAt(r.CreatedAt, r.Lifetime) }
+
+// deadline is the age at which the anchor of a detached sandbox goes, or zero for never.
+func (r record) deadline() time.Duration {
+	if r.Lifetime == 0 || r.Metadata.Termination != nil {
+		return 0
+	}
+	return r.Delay + r.Lifetime + agentFirst
+}
+
+func checkSize(metadata driver.Metadata) error {
+	if size := len(encode(metadata)); size > maxRecordBytes {
+		return fmt.Errorf("the template and labels are %d bytes, and Kubernetes holds at most %d; move long values into files of the image", size, maxRecordBytes)
+	}
+	return nil
+}
+
+func (s *sandbox) readRecord(ctx context.Context) (r record, err error) {
+	meta, err := s.driver.anchor(s.name).metadata(ctx)
+	if err != nil {
+		return r, s.notFound(err)
+	}
+	if err := json.Unmarshal([]byte(meta.Annotations[recordAnnotation]), &r); err != nil {
+		return r, fmt.Errorf("sandbox %s is still starting, or its annotation %s was changed: %w", s.id, recordAnnotation, err)
+	}
+	return r, nil
+}
+
+func (s *sandbox) writeRecord(ctx context.Context, r record) error {
+	return s.notFound(s.driver.anchor(s.name).annotate(ctx, string(encode(r))))
+}

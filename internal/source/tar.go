@@ -1,0 +1,34 @@
+package source
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"path"
+	"time"
+)
+
+// WriteFile adds one regular file to a tar that is unpacked at a sandbox's root.
+func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.Reader) error {
+	if err := archive.WriteHeader(NewHeader(tar.TypeReg, target, mode, size)); err != nil {
+		return err
+	}
+	written, err := io.CopyBuffer(archive, io.LimitReader(content, size), make([]byte, min(size+1, 256<<10)))
+	if err == nil && written < size {
+		return errors.New("the file shrank while it was read; apply again")
+	}
+	return err
+}
+
+// TarOfFile is such a tar with one file.
+func TarOfFile(target string, mode int64, content []byte) (io.Reader, error) {
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	return &packed, errors.Join(WriteFile(archive, target, mode, int64(len(content)), bytes.NewReader(content)), archive.Close())
+}
+
+// NewHeader is an entry of such a tar, with nothing in it that depends on the host.
+func NewHeader(kind byte, target string, mode, size int64) *tar.Header {
+	return &tar.Header{Typeflag: kind, Name: "." + path.Clean(target), Mode: mode, Size: size, ModTime: time.Unix(0, 0)}
+}
