@@ -23,12 +23,10 @@ type loggedDenial struct {
 }
 
 // record adds err if it is a denial.
-func (l *denialLog) record(err error) (Denial, bool) {
-	denial, denied := errors.AsType[Denial](err)
-	if denied {
+func (l *denialLog) record(err error) {
+	if denial, denied := errors.AsType[Denial](err); denied {
 		l.add(denial)
 	}
-	return denial, denied
 }
 
 func (l *denialLog) add(denial Denial) {

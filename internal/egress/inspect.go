@@ -76,7 +76,8 @@ func (in *inspection) record(err error) (Denial, bool) {
 	if errors.Is(err, errUnverifiable) {
 		err = newDenial(in.target.Name, in.target.Port, Unverifiable)
 	}
-	return in.gateway.log.record(err)
+	in.gateway.log.record(err)
+	return errors.AsType[Denial](err)
 }
 
 func (in *inspection) check(name string) error {
