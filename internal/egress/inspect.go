@@ -76,11 +76,8 @@ func (in *inspection) record(err error) (Denial, bool) {
 	if errors.Is(err, errUnverifiable) {
 		err = newDenial(in.target.Name, in.target.Port, Unverifiable)
 	}
-	denial, denied := errors.AsType[Denial](err)
-	if denied {
-		in.gateway.log.add(denial)
-	}
-	return denial, denied
+	in.gateway.log.record(err)
+	return errors.AsType[Denial](err)
 }
 
 func (in *inspection) check(name string) error {

@@ -1,13 +1,12 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
@@ -28,7 +27,7 @@ func (b *Box) WaitReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	probe := agent.ProcessSpec{Argv: probeOf(b.Template)}
+	probe := agent.ProcessSpec{Argv: probeOf(b.Template.Ready)}
 	err = b.await(ctx, container, probe, nil, b.checkCommands)
 	return b.Explain(ctx, b.withDenials(err, func() []egress.Denial {
 		info, _ := b.Info(ctx) // the failure stands without them
@@ -61,48 +60,12 @@ func (b *Box) checkCommands(ctx context.Context) error {
 	return nil
 }
 
-// FindProcess gives the state of a process without waiting for it.
-func FindProcess(ctx context.Context, container driver.Container, id string) (agent.Process, bool, error) {
-	processes, err := container.Processes(ctx)
-	if i := slices.IndexFunc(processes, func(p agent.Process) bool { return p.ID == id }); i >= 0 {
-		return processes[i], true, nil
-	}
-	return agent.Process{}, false, err
-}
-
 func exitedEarly(ctx context.Context, container driver.Container, state agent.Process, subject string) error {
 	stdout, stderr, err := Tails(ctx, container, state, excerptBytes)
 	if err != nil {
 		return err
 	}
 	return &Failure{fmt.Sprintf("%s exited with code %d before it was ready; it must keep running.%s", subject, state.ExitCode, excerpts(stdout, stderr))}
-}
-
-// Tails returns the last bytes of a background process's streams. Once it has exited they are final.
-func Tails(ctx context.Context, container driver.Container, state agent.Process, count int64) (stdout, stderr []byte, err error) {
-	tail := func(stream agent.Stream) ([]byte, error) {
-		if count == 0 {
-			return nil, nil
-		}
-		query := agent.OutputQuery{ID: state.ID, Stream: stream, Offset: -count}
-		if !state.Running {
-			// Nothing lies at that offset, so this returns when the stream has ended.
-			if _, _, err := container.Output(ctx, agent.OutputQuery{ID: state.ID, Stream: stream, Offset: 1 << 62, Wait: true}); err != nil {
-				return nil, err
-			}
-		}
-		data, span, err := container.Output(ctx, query)
-		if span.Start > 0 {
-			data = withoutCutStart(data)
-		}
-		if !span.Ended {
-			data = withoutCutEnd(data)
-		}
-		return lastBytes(data, int(count)), err
-	}
-	stdout, outErr := tail(agent.Stdout)
-	stderr, err = tail(agent.Stderr)
-	return stdout, stderr, cmp.Or(outErr, err)
 }
 
 // await retries probe, if it has a command, for as long as alive passes and the start-up timeout allows.
@@ -126,10 +89,10 @@ func (b *Box) await(ctx context.Context, container driver.Container, probe agent
 			return &Failure{fmt.Sprintf("ready did not pass within %s; fix it, or raise startup_timeout_seconds in the template. Its last attempt ended with exit code %d.%s",
 				limit, outcome.ExitCode, excerpts(outcome.stdout, outcome.stderr))}
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return context.Cause(ctx)
-		case <-time.After(pause):
 		}
 	}
 }
+
+func probeOf(ready string) []string { return spec.Command{Run: ready}.Invocation(nil).Argv }

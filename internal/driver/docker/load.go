@@ -14,11 +14,11 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/moby/client"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/program"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A content is all that matters of an image.
@@ -55,22 +55,25 @@ func (s *imageStore) helperContent(ctx context.Context, platform v1.Platform) (c
 	if s.helper != nil {
 		return *s.helper, nil
 	}
-	path, err := program.Install(ctx, s.cacheDir, platform.Architecture)
+	executable, err := resident.ReadProgram(ctx, s.cacheDir, platform.Architecture)
 	if err != nil {
 		return content{}, err
 	}
-	executable, err := os.ReadFile(path)
+	packed, err := tarOfFile(resident.Program, 0o755, executable)
 	if err != nil {
 		return content{}, err
 	}
+	extract := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(packed)) }
+	s.helper = &content{platform: platform, layers: []layer{{bucket.BlobOf(packed).Digest, extract}}}
+	return *s.helper, nil
+}
+
+// tarOfFile names the file as a layer does, with no slash or dot before it.
+func tarOfFile(path string, mode int64, data []byte) ([]byte, error) {
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
-	if err := errors.Join(addFile(archive, resident.Program[1:], 0o755, executable), archive.Close()); err != nil {
-		return content{}, err
-	}
-	extract := func(_ context.Context, use func(io.Reader) error) error { return use(bytes.NewReader(packed.Bytes())) }
-	s.helper = &content{platform: platform, layers: []layer{{bucket.BlobOf(packed.Bytes()).Digest, extract}}}
-	return *s.helper, nil
+	err := errors.Join(addFile(archive, path[1:], mode, data), archive.Close())
+	return packed.Bytes(), err
 }
 
 func addFile(archive *tar.Writer, name string, mode int64, data []byte) error {
@@ -85,16 +88,12 @@ var errRefused = errors.New("the daemon could not load the image")
 
 // load leaves the first held layers out of the archive. Docker opens only those that it lacks.
 func (s *imageStore) load(ctx context.Context, c content, held int, compress bool) error {
-	archive, feed := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := s.writeArchive(ctx, feed, c, held, compress)
-		written <- err
-		feed.CloseWithError(err)
-	}()
-	err := s.send(ctx, archive)
-	_ = archive.Close()
-	if writeErr := <-written; writeErr != nil && (err == nil || !errors.Is(writeErr, io.ErrClosedPipe)) {
+	var writeErr error
+	err := stream.Pipe(func(w io.Writer) error {
+		writeErr = s.writeArchive(ctx, w, c, held, compress)
+		return writeErr
+	}, func(archive io.Reader) error { return s.send(ctx, archive) })
+	if writeErr != nil && (err == nil || !errors.Is(writeErr, io.ErrClosedPipe)) {
 		return writeErr
 	}
 	if err != nil {

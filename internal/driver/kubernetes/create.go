@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -128,7 +128,7 @@ func (d *kubeDriver) createPod(ctx context.Context, name string, born time.Time,
 	maps.Copy(meta.Annotations, d.options.Placement.Annotations)
 	// The step before may still be on its way out, and a quota takes a moment to notice that it has gone.
 	const quotaLag = 3 * time.Second
-	for hopeful := time.Now(); ; sleep(ctx, time.Second) {
+	for hopeful := time.Now(); ; clock.Sleep(ctx, time.Second) {
 		_, err = d.pods.create(ctx, &corev1.Pod{ObjectMeta: meta, Spec: pod})
 		if d.othersWillEnd() {
 			hopeful = time.Now()
@@ -200,25 +200,4 @@ func (s *sandbox) boot(ctx context.Context, b blueprint, born time.Time) error {
 		}
 	}
 	return nil
-}
-
-// openTunnel returns the variables that lead a workload to the provider's gateway, if its policy needs that.
-func (s *sandbox) openTunnel(policy *spec.Policy) (env []string, err error) {
-	if !tunnelled(policy) {
-		return nil, nil
-	}
-	gateway, err := egress.NewGateway(policy.Rules(), egress.Options{})
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	s.attached.mu.Lock()
-	s.attached.gateway, s.attached.closeTunnel = gateway, cancel
-	s.attached.mu.Unlock()
-	address, err := s.agent(spec.MainContainer).Tunnel(ctx, gateway.ServeProxy)
-	for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"} {
-		env = append(env, name+"=http://"+address.String())
-	}
-	const direct = "localhost,127.0.0.1,::1"
-	return append(env, "NO_PROXY="+direct, "no_proxy="+direct), err
 }
