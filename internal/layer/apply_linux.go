@@ -107,6 +107,10 @@ func (a *applier) parent(dir string) (string, error) {
 	}
 	for p := parent; p != a.root && !a.written[p]; p = filepath.Dir(p) {
 		a.written[p] = true
+		// One long name can imply two thousand directories.
+		if err := a.budget.spend(0); err != nil {
+			return "", err
+		}
 	}
 	a.resolved[dir] = parent
 	return parent, nil

@@ -48,12 +48,14 @@ func rooted(name string) (string, error) {
 
 var errReservedName = fmt.Errorf("an image cannot hold a name that starts with %q, which marks a deletion; rename or remove it", whiteoutPrefix)
 
+var errTooLarge = fmt.Errorf("the layer is over the limit of %d GiB or %d files; split it", maxLayerBytes>>30, maxLayerEntries)
+
 type budget struct{ bytes, entries int64 }
 
 func (b *budget) spend(size int64) error {
 	b.entries++
 	if size > maxLayerBytes-b.bytes || b.entries > maxLayerEntries {
-		return fmt.Errorf("the layer is over the limit of %d GiB or %d files; split it", maxLayerBytes>>30, maxLayerEntries)
+		return errTooLarge
 	}
 	b.bytes += size
 	return nil

@@ -22,3 +22,8 @@ func TestEntriesAreCounted(t *testing.T) {
 	testenv.Must(t, a.entry(&tar.Header{Name: "./"}, nil))
 	testenv.Fails(t, a.entry(&tar.Header{Name: "./"}, nil), "5000000 files")
 }
+
+func TestImpliedDirectoriesAreCounted(t *testing.T) {
+	a := &applier{root: t.TempDir(), written: map[string]bool{}, resolved: map[string]string{}, budget: budget{entries: 5_000_000 - 2}}
+	testenv.Fails(t, a.entry(&tar.Header{Name: "a/b/.wh.c"}, nil), "5000000 files")
+}

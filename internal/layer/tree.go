@@ -206,6 +206,9 @@ func (t *Tree) WithLayers(layers ...Archive) (*Tree, error) {
 	for _, layer := range layers {
 		written := map[string]bool{}
 		err := layer.entries(func(index int, name string, header *tar.Header, content io.Reader) error {
+			if len(written) > maxLayerEntries { // with the directories that names imply
+				return errTooLarge
+			}
 			return next.play(name, header, content, place{next.archives, index}, written)
 		})
 		if err != nil {
