@@ -83,19 +83,27 @@ func (g Git) CheckOut(ctx context.Context, box *Box, job CheckoutJob) (made Chec
 		if job.SettingsOnly {
 			return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return writeConfig(ctx, repository, job.Path, w) })
 		}
-		if err := g.clear(ctx, box, job, repository); err != nil {
-			return err
-		}
-		return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
+		return g.place(ctx, box, job, repository)
 	})
 	return made, err
 }
 
-func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, repository *git.Repository) error {
+func (g Git) place(ctx context.Context, box *Box, job CheckoutJob, repository *git.Repository) error {
 	container, err := box.In("")
 	if err != nil {
 		return err
 	}
+	if err := g.clear(ctx, box, container, job, repository); err != nil {
+		return err
+	}
+	err = box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
+	if err == nil && !repository.IsShallow() {
+		_ = container.Remove(ctx, path.Join(job.Path, ".git", "shallow")) // there seldom is one
+	}
+	return err
+}
+
+func (g Git) clear(ctx context.Context, box *Box, container driver.Container, job CheckoutJob, repository *git.Repository) error {
 	status, err := g.Inspect(ctx, box, job.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && job.Force:
@@ -104,7 +112,12 @@ func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, repository *g
 		return checkVacant(ctx, container, repository, job.Path)
 	case err != nil:
 		return err
-	case !job.Force && (status.Dirty || (status.Commit != job.Replaces && status.Commit != repository.Commit())):
+	}
+	orphans, err := repository.Orphans(ctx, container, job.Replaces)
+	switch err = cmp.Or(err, repository.Keep(ctx, container)); {
+	case err != nil:
+		return err
+	case !job.Force && (status.Dirty || orphans || (status.Commit != job.Replaces && status.Commit != repository.Commit())):
 		return fmt.Errorf("the checkout in %s has changes or commits that this resource did not make, and they would be overwritten; "+
 			"save them, then set force = true", job.Path)
 	}

@@ -23,6 +23,7 @@ type Repository struct {
 	store     *store
 	entries   []treeEntry
 	omissions []string
+	earlier   earlier
 }
 
 // Fetch downloads the checkout's ref, or else pinnedCommit wherever the ref is now, into

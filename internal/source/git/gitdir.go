@@ -49,14 +49,14 @@ func (r *Repository) writeGitDirectory(archive tarWriter) error {
 // gitFiles returns what is in .git, other than the pack.
 func (r *Repository) gitFiles() (map[string][]byte, error) {
 	commit := []byte(r.Commit() + "\n")
-	branch := cmp.Or(r.checkout.Branch, r.target.branch)
+	branch := r.branch()
 	staged, indexErr := r.indexFile()
 	loose, looseErr := r.looseCommit()
 	files := map[string][]byte{
 		"HEAD":        commit,
 		"config":      r.checkout.configText(branch),
 		"index":       staged,
-		"packed-refs": r.packedTags(),
+		"packed-refs": r.packedRefs(),
 		// A loose copy spares Inspect the pack.
 		loosePath(r.target.commit): loose,
 	}
@@ -65,34 +65,48 @@ func (r *Repository) gitFiles() (map[string][]byte, error) {
 		files[branchPrefix+branch] = commit
 	}
 	if r.target.branch != "" {
-		tracking := "refs/remotes/" + origin + "/"
-		files[tracking+r.target.branch] = commit
+		files[trackingPrefix+r.target.branch] = commit
 		if r.target.branch == defaultBranch(r.refs) {
-			files[tracking+"HEAD"] = []byte("ref: " + tracking + r.target.branch + "\n")
+			files[trackingPrefix+"HEAD"] = []byte("ref: " + trackingPrefix + r.target.branch + "\n")
 		}
 	}
-	// The server's own history may be cut short too.
-	shallow := slices.Concat(r.store.shallow, r.refs.Shallows)
-	plumbing.HashesSort(shallow)
-	for _, hash := range slices.Compact(shallow) {
-		if r.store.has(hash) {
-			files["shallow"] = fmt.Appendln(files["shallow"], hash)
-		}
+	for _, hash := range r.shallow() {
+		files["shallow"] = fmt.Appendln(files["shallow"], hash)
 	}
 	return files, errors.Join(indexErr, looseErr)
 }
+
+const trackingPrefix = "refs/remotes/" + origin + "/"
+
+func (r *Repository) branch() string { return cmp.Or(r.checkout.Branch, r.target.branch) }
+
+// shallow lists the commits whose parents are missing. The server's own history may be cut short too.
+func (r *Repository) shallow() []plumbing.Hash {
+	cut := slices.DeleteFunc(slices.Concat(r.store.shallow, r.refs.Shallows), func(hash plumbing.Hash) bool { return !r.store.has(hash) })
+	cut = append(cut, r.earlier.shallow...)
+	plumbing.HashesSort(cut)
+	return slices.Compact(cut)
+}
+
+// IsShallow reports whether WriteTar writes .git/shallow. If not, an earlier one is out of date.
+func (r *Repository) IsShallow() bool { return len(r.shallow()) > 0 }
 
 func loosePath(hash plumbing.Hash) string {
 	return "objects/" + hash.String()[:2] + "/" + hash.String()[2:]
 }
 
-// packedTags lists the tags that point into the fetched history, as a clone has them.
-func (r *Repository) packedTags() []byte {
-	text := []byte("# pack-refs with: sorted \n")
-	for _, name := range slices.Sorted(maps.Keys(r.refs.References)) {
-		if hash := r.refs.References[name]; strings.HasPrefix(name, tagPrefix) && isRefName(name) && r.store.has(hash) {
-			text = fmt.Appendln(text, hash, name)
+// packedRefs adds the tags that point into the fetched history, as a clone has them, to what was there.
+func (r *Repository) packedRefs() []byte {
+	refs := map[string]plumbing.Hash{}
+	maps.Copy(refs, r.earlier.packedRefs)
+	for name, hash := range r.refs.References {
+		if strings.HasPrefix(name, tagPrefix) && isRefName(name) && r.store.has(hash) {
+			refs[name] = hash
 		}
+	}
+	text := []byte("# pack-refs with: sorted \n")
+	for _, name := range slices.Sorted(maps.Keys(refs)) {
+		text = fmt.Appendln(text, refs[name], name)
 	}
 	return text
 }

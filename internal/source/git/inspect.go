@@ -102,7 +102,8 @@ func (i inspection) resolve(ctx context.Context, content string) (plumbing.Hash,
 		}
 		loose, err := i.read(ctx, name, maxSmallFile)
 		if errors.Is(err, fs.ErrNotExist) {
-			return i.packedRef(ctx, name)
+			packed, err := i.packedRefs(ctx)
+			return packed[name], err
 		} else if err != nil {
 			return plumbing.ZeroHash, err
 		}
@@ -111,14 +112,15 @@ func (i inspection) resolve(ctx context.Context, content string) (plumbing.Hash,
 	return plumbing.ZeroHash, damaged("HEAD")
 }
 
-func (i inspection) packedRef(ctx context.Context, name string) (plumbing.Hash, error) {
+func (i inspection) packedRefs(ctx context.Context) (map[string]plumbing.Hash, error) {
 	packed, err := i.readOptional(ctx, "packed-refs", maxMetadataBytes)
+	refs := map[string]plumbing.Hash{}
 	for line := range strings.Lines(string(packed)) {
-		if hash, ref, _ := strings.Cut(strings.TrimSpace(line), " "); ref == name && fullHash.MatchString(hash) {
-			return plumbing.NewHash(hash), err
+		if hash, name, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" && fullHash.MatchString(hash) {
+			refs[name] = plumbing.NewHash(hash)
 		}
 	}
-	return plumbing.ZeroHash, err
+	return refs, err
 }
 
 func damaged(what string) error {

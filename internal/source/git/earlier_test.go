@@ -1,0 +1,55 @@
+package git
+
+import (
+	"bytes"
+	"testing"
+)
+
+// update fetches again, and unpacks over the checkout. It reports what Orphans did.
+func (d directorySandbox) update(checkout Checkout, creds Credentials, fetched string) (orphans bool) {
+	checkout.Path = appPath
+	repository, err := Fetch(d.t.Context(), d.t.TempDir(), checkout, creds, "")
+	must(d.t, err)
+	defer repository.Close()
+	orphans, err = repository.Orphans(d.t.Context(), d, fetched)
+	must(d.t, err)
+	must(d.t, repository.Keep(d.t.Context(), d))
+	var archive bytes.Buffer
+	must(d.t, repository.WriteTar(d.t.Context(), &archive))
+	d.unpack(&archive)
+	return orphans
+}
+
+func TestUpdateKeepsOtherBranches(t *testing.T) {
+	for _, depth := range []int{0, 1} {
+		s, creds := startServer(t)
+		s.Commit("main", text("a", "1"))
+		s.Commit("main", text("a", "2"))
+		checkout := Checkout{URL: s.HTTPURL, Depth: depth}
+		b := checkOut(t, checkout, creds, "")
+		fetched := b.git("rev-parse", "HEAD")
+		b.git("checkout", "--quiet", "-b", "work")
+		b.git("commit", "--allow-empty", "-m", "Work")
+		b.git("tag", "-a", "-m", "Mine", "mine")
+		b.git("checkout", "--quiet", "main")
+		b.git("gc", "--quiet")
+		history := b.git("rev-list", "work", "mine")
+
+		s.Commit("main", text("a", "3"))
+		expect(t, "whether a commit is orphaned", b.update(checkout, creds, fetched), false)
+		expect(t, "the other branch", b.git("rev-list", "work", "mine"), history)
+		expect(t, "the file", b.git("show", "HEAD:a"), "3")
+		b.git("fsck", "--full")
+	}
+}
+
+func TestUpdateNoticesACommitThatHeadHasLeft(t *testing.T) {
+	s, creds := startServer(t)
+	s.Commit("main", text("a", "1"))
+	b := checkOut(t, Checkout{URL: s.Dir}, creds, "")
+	fetched := b.git("rev-parse", "HEAD")
+	b.git("commit", "--allow-empty", "-m", "Unpushed")
+	b.git("checkout", "--quiet", fetched)
+	s.Commit("main", text("a", "2"))
+	expect(t, "whether a commit is orphaned", b.update(Checkout{URL: s.Dir}, creds, fetched), true)
+}
