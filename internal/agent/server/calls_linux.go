@@ -18,9 +18,9 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
-func (s *server) start(_ context.Context, spec agent.ProcessSpec, stdin io.Reader, _ io.Writer) (agent.Process, error) {
+func (s *server) start(ctx context.Context, spec agent.ProcessSpec, stdin io.Reader, _ io.Writer) (agent.Process, error) {
 	boot, err := s.settings()
-	if err != nil {
+	if err = cmp.Or(err, s.awaitThaw(ctx)); err != nil {
 		return agent.Process{}, err
 	}
 	if len(spec.Argv) == 0 {
@@ -72,6 +72,9 @@ func (s *server) launch(spec agent.ProcessSpec, stdin io.Reader) (agent.Process,
 		return agent.Process{}, err
 	}
 	p.run(s.spawner, spec, who)
+	if s.freezes > 0 { // one began while the input arrived
+		s.applyFreezes()
+	}
 	s.processes[spec.ID] = p
 	return p.snapshot(), nil
 }

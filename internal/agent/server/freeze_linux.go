@@ -5,10 +5,12 @@ import (
 	"context"
 	"io"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
@@ -55,6 +57,26 @@ func (s *server) countFreeze(change int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.freezes += change
+	s.applyFreezes()
+}
+
+// awaitThaw keeps new work from changing files that are being captured.
+func (s *server) awaitThaw(ctx context.Context) error {
+	for {
+		s.mu.Lock()
+		frozen := s.freezes > 0
+		s.mu.Unlock()
+		if !frozen {
+			return nil
+		}
+		if !clock.Sleep(ctx, 20*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// applyFreezes needs s.mu held.
+func (s *server) applyFreezes() {
 	signal := unix.SIGSTOP
 	if s.freezes == 0 {
 		signal = unix.SIGCONT

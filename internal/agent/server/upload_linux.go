@@ -18,9 +18,9 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 )
 
-func (s *server) write(_ context.Context, write agent.Write, in io.Reader, _ io.Writer) (none wire.None, err error) {
+func (s *server) write(ctx context.Context, write agent.Write, in io.Reader, _ io.Writer) (none wire.None, err error) {
 	boot, err := s.settings()
-	if err != nil {
+	if err = cmp.Or(err, s.awaitThaw(ctx)); err != nil {
 		return none, err
 	}
 	owner, err := actAs(cmp.Or(write.Owner, boot.User))

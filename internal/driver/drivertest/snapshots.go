@@ -3,6 +3,7 @@ package drivertest
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
@@ -116,6 +118,25 @@ func (h harness) changes(box *runner.Box) (names []string) {
 }
 
 var snapshotTests = map[string]func(harness){
+	"a command waits while files are captured": func(h harness) {
+		box := h.start("")
+		freezer, _ := h.main(box).(interface {
+			WhileFrozen(context.Context, func() error) error
+		})
+		ran := make(chan error, 1)
+		Must(h, freezer.WhileFrozen(h.Context(), func() error {
+			go func() {
+				_, err := box.Run(h.Context(), spec.Command{Run: "touch /late"}, runner.Options{})
+				ran <- err
+			}()
+			time.Sleep(time.Second)
+			_, err := h.main(box).Describe(h.Context(), "/late")
+			Equal(h, "whether the file is missing", errors.Is(err, os.ErrNotExist), true)
+			return nil
+		}))
+		Must(h, <-ran)
+		h.sh(box, "test -e /late")
+	},
 	"a restore equals what the steps left": func(h harness) {
 		seeds := 3
 		if h.SharedImages { // each takes a dozen sandboxes, which start slowly there
