@@ -20,6 +20,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // splitPlace reads ID:PATH. The ID is empty for a local path.
@@ -124,13 +125,18 @@ func downloadDirectory(ctx context.Context, container driver.Container, from, to
 		return err
 	}
 	defer root.Close()
-	stream, feed := io.Pipe()
-	defer stream.Close()
-	go func() { feed.CloseWithError(container.Archive(ctx, from, io.MultiWriter(feed, meter))) }()
-	for archive := tar.NewReader(stream); ; {
+	ctx, cancel := context.WithCancel(ctx)
+	return stream.Pipe(func(w io.Writer) error { return container.Archive(ctx, from, io.MultiWriter(w, meter)) }, func(r io.Reader) error {
+		defer cancel() // the sandbox may be silent, so a closed pipe would not end the call
+		return receiveEntries(root, r)
+	})
+}
+
+func receiveEntries(root *os.Root, r io.Reader) error {
+	for archive := tar.NewReader(r); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			_, err = io.Copy(io.Discard, stream) // reaches the sandbox's verdict
+			_, err = io.Copy(io.Discard, r) // reaches the sandbox's verdict
 			return err
 		}
 		if err != nil {

@@ -42,14 +42,14 @@ func (r *Registries) Mirror(ctx context.Context, image *Image, repository string
 	if pushed.config, err = json.Marshal(image.Config); err != nil {
 		return "", err
 	}
-	if pushed.manifest, err = encodeManifest(blobOf(pushed.config), image.Layers, nil); err != nil {
+	if pushed.manifest, err = encodeManifest(bucket.BlobOf(pushed.config), image.Layers, nil); err != nil {
 		return "", err
 	}
 	whole, err := partial.CompressedToImage(pushed)
 	if err != nil {
 		return "", err
 	}
-	digest := blobOf(pushed.manifest).Digest
+	digest := bucket.BlobOf(pushed.manifest).Digest
 	turn, _ := r.mirroring.LoadOrStore(digest, new(sync.Mutex))
 	turn.(sync.Locker).Lock()         // nothing else is stored
 	defer turn.(sync.Locker).Unlock() // nothing else is stored
@@ -67,12 +67,6 @@ func (r *Registries) Mirror(ctx context.Context, image *Image, repository string
 		return "", fmt.Errorf("copying the image to %s: %w", repository, registrySource{repository: to}.explain(err))
 	}
 	return repository + "@" + digest.String(), nil
-}
-
-func blobOf(data []byte) bucket.Blob {
-	digester := bucket.NewDigester()
-	_, _ = digester.Write(data) // a hash never fails
-	return digester.Blob()
 }
 
 // pushable and pushableLayer are an Image as go-containerregistry takes one.

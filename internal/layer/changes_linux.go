@@ -110,7 +110,7 @@ func (c *comparison) compareEntry(entry string, depth uint64) error {
 	case seen.treatment == Ignored:
 		return c.skipBelow(depth)
 	case seen.treatment == Provided && changed && c.refuseProvided:
-		return fmt.Errorf("%s was edited, but the runtime puts its own in that place, so later steps and sandboxes would not see the edit; leave it as it is", entry)
+		return ProvidedFileEdited(entry)
 	}
 	c.unwritten = append(c.unwritten, entry)
 	if changed {

@@ -58,3 +58,8 @@ func (b *budget) spend(size int64) error {
 	b.bytes += size
 	return nil
 }
+
+// ProvidedFileEdited refuses a change to a file such as /etc/hosts.
+func ProvidedFileEdited(name string) error {
+	return fmt.Errorf("%s was edited, but the runtime puts its own in that place, so later steps and sandboxes would not see the edit; leave it as it is", name)
+}

@@ -3,13 +3,13 @@ package gateway
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
 type container struct {
@@ -74,21 +74,13 @@ func (c *container) store(_ context.Context, record Record) (none wire.None, err
 	const staged = RecordFile + ".new"
 	err = os.WriteFile(staged, record.Content, 0o600)
 	if err == nil && record.Flush {
-		err = flush(staged)
+		err = scratch.Flush(staged)
 	}
 	if err == nil {
 		err = os.Rename(staged, RecordFile)
 	}
 	if err == nil && record.Flush {
-		err = flush("/")
+		err = scratch.Flush("/")
 	}
 	return none, err
-}
-
-func flush(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

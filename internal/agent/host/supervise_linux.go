@@ -11,11 +11,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/cgroup"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/usage"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/egress"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/layer"
@@ -132,26 +133,21 @@ func (s *supervisor) watchAgent(c *running) {
 	s.end(ending)
 }
 
-// watchClock sleeps in short spells, since timers stand still while a laptop is suspended.
 func (s *supervisor) watchClock() {
-	for left := time.Until(s.plan.ExpiresAt); left > 0; left = time.Until(s.plan.ExpiresAt) {
-		time.Sleep(min(left, 5*time.Second))
-	}
+	clock.SleepUntil(s.plan.ExpiresAt)
 	s.end(Ending{Cause: Expired})
 }
 
-// watchStorage spends at most a tenth of a core on measuring.
 func (s *supervisor) watchStorage(c *running) {
-	for pause := time.Duration(0); ; {
+	usage.Watch(func() bool {
 		select {
 		case <-s.ended:
-			return
-		case <-time.After(max(pause, 200*time.Millisecond)):
+			return true
+		default:
+			s.enforceStorage(c)
+			return false
 		}
-		began := time.Now()
-		s.enforceStorage(c)
-		pause = 9 * time.Since(began)
-	}
+	})
 }
 
 func (s *supervisor) enforceStorage(c *running) {

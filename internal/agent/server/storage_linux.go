@@ -23,19 +23,10 @@ func (r *resident) limitStorage(bytes int64) {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // the clock that stamps files; it cannot fail
 	if bytes > 0 && r.storage.CompareAndSwap(nil, &storageLimit{bytes, time.Unix(now.Unix())}) {
-		go r.watchStorage()
-	}
-}
-
-// watchStorage spends at most a tenth of the time on measuring.
-func (r *resident) watchStorage() {
-	for pause := time.Duration(0); ; {
-		time.Sleep(max(pause, 200*time.Millisecond))
-		began := time.Now()
-		if condition, _ := r.measure(context.Background(), wire.None{}); condition.Halt != "" { // it has no failures
-			return
-		}
-		pause = 9 * time.Since(began)
+		go usage.Watch(func() bool {
+			condition, _ := r.measure(context.Background(), wire.None{}) // it has no failures
+			return condition.Halt != ""
+		})
 	}
 }
 

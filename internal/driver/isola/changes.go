@@ -179,7 +179,7 @@ func (c *container) checkProvided(ctx context.Context, captured *layer.Tree) err
 	now, err := c.hashProvided(ctx)
 	for _, name := range agent.ProvidedFiles {
 		if err == nil && now[name] != c.provided[name] && now[name] != captured.SHA256(name) {
-			return fmt.Errorf("%s was edited, but the runtime puts its own in that place, so later steps and sandboxes would not see the edit; leave it as it is", name)
+			return layer.ProvidedFileEdited(name)
 		}
 	}
 	return err

@@ -166,12 +166,8 @@ func (s *sandbox) Detach(ctx context.Context) error {
 // flush makes files survive a power cut, after which they must still say what the sandbox was.
 func (s *sandbox) flush(names ...string) error {
 	for _, name := range append(names, ".") {
-		file, err := os.Open(filepath.Join(s.dir, name))
-		if err != nil {
+		if err := scratch.Flush(filepath.Join(s.dir, name)); err != nil {
 			return s.notFound(err)
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
-			return err
 		}
 	}
 	return nil
