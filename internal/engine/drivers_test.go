@@ -27,9 +27,9 @@ func TestTheDocsTableIsWhatDriversDeclare(t *testing.T) {
 		}
 		want += "\n"
 	}
-	page, err := os.ReadFile("../../docs/drivers.md")
+	page, err := os.ReadFile("../../docs/guides/drivers.md")
 	Must(t, err)
 	if !strings.Contains(string(page), "\n\n"+want+"\n") {
-		t.Errorf("docs/drivers.md must have this table:\n%s", want)
+		t.Errorf("docs/guides/drivers.md must have this table:\n%s", want)
 	}
 }
