@@ -13,13 +13,20 @@ import (
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
 
-// demoTree holds what scripts/demo.sh reads, where any user can reach it.
-func demoTree(t *testing.T) string {
+// debianBase is the directory that scripts/debian-base.sh fills.
+func debianBase(t *testing.T) string {
 	t.Helper()
 	base := filepath.Join(Root(), ".tools", "debian")
 	if _, err := os.Stat(filepath.Join(base, "image", "index.json")); err != nil {
 		Need(t, fmt.Errorf("it needs the Debian base that `make test` assembles: %w", err))
 	}
+	return base
+}
+
+// demoTree holds what scripts/demo.sh reads, where any user can reach it.
+func demoTree(t *testing.T) string {
+	t.Helper()
+	base := debianBase(t)
 	return Shared(t, "demo", func(dir string) {
 		Must(t, os.MkdirAll(dir, 0o755))
 		Run(t, "cp", "-RL", base, filepath.Join(Root(), "scripts"), filepath.Join(Root(), "examples"), dir)

@@ -147,8 +147,32 @@ func TestDoctorNamesTheFix(t *testing.T) {
 	s.expect(1, s.sandboxctl("doctor", "--json"), `"can_run": false`, "usermod --add-subuids")
 }
 
-func TestGitCheckoutExample(t *testing.T) {
-	s := exampleStack(t, "git-checkout")
+func TestGitCheckout(t *testing.T) {
+	s := newStack(t, `
+variable "url" {}
+variable "token" {
+  ephemeral = true
+  default   = null
+}
+resource "sandbox_instance" "workspace" { image = var.base }
+resource "sandbox_git_checkout" "project" {
+  instance  = sandbox_instance.workspace.id
+  url       = var.url
+  path      = "/workspace/project"
+  branch    = "agent/work"
+  user_name = "Sandbox"
+  token_wo  = var.token
+}
+resource "sandbox_command" "list" {
+  instance = sandbox_instance.workspace.id
+  cwd      = sandbox_git_checkout.project.path
+  run      = "ls"
+  triggers = { commit = sandbox_git_checkout.project.fetched_commit }
+}
+output "instance" { value = sandbox_instance.workspace.id }
+output "checkout" { value = { commit = sandbox_git_checkout.project.commit, dirty = sandbox_git_checkout.project.dirty } }
+output "files" { value = sandbox_command.list.stdout }
+`)
 	server := gitserver.Start(t)
 	first := server.Commit("main", gitserver.File{Path: "old/name.txt", Content: "one"}, gitserver.File{Path: ".gitignore", Content: "build\n"})
 	s.env = append(s.env, "SSL_CERT_FILE="+server.CAFile, "TF_VAR_url="+server.HTTPSURL)
@@ -181,15 +205,8 @@ resource "sandbox_git_checkout" "over" {
 	s.destroy()
 }
 
-// The image's git is the host's, sent in with the libraries that it needs.
 func TestCommitInACheckout(t *testing.T) {
-	git := Program(t, "git")
-	files := fmt.Sprintf(`"/bin/git" = %q`, git)
-	for word := range strings.FieldsSeq(Run(t, Program(t, "ldd"), git)) {
-		if strings.HasPrefix(word, "/") {
-			files += fmt.Sprintf(", %q = %[1]q", word)
-		}
-	}
+	files := hostProgram(t, "git")
 	server := gitserver.Start(t)
 	first := server.Commit("main", gitserver.File{Path: "README", Content: "one"})
 	s := newStack(t, fmt.Sprintf(`

@@ -120,10 +120,7 @@ module "pip" {
 output "apt" { value = sandbox_snapshot.apt.results["runs"].stdout }
 output "denied" { value = sandbox_snapshot.apt.results["tool"].denied_hosts }
 output "pip" { value = module.pip.version }`)
-	debian := filepath.Join(Root(), ".tools", "debian", "image")
-	if _, err := os.Stat(filepath.Join(debian, "index.json")); err != nil {
-		Need(t, fmt.Errorf("it needs the Debian base that `make test` assembles: %w", err))
-	}
+	debian := filepath.Join(debianBase(t), "image")
 	network, token := s.inTestNet(), s.withToken(newToken())
 	network.ServeIndex(func(password string) bool {
 		inNoArguments(t, token) // the installer is running now

@@ -32,6 +32,8 @@ var hosts = map[string]string{
 	"allowed.test": "11.22.33.1", "neighbour.test": "11.22.33.1", "other.test": "11.22.33.2",
 	"wild.test": "11.22.33.3", "a.wild.test": "11.22.33.3", "a.b.wild.test": "11.22.33.3",
 	"index.test": "11.22.33.4", "six.test": "2a11:22:33::6",
+	// The examples name these, and a test serves in their place.
+	"pypi.org": "11.22.33.4", "files.pythonhosted.org": "11.22.33.4", "registry.npmjs.org": "11.22.33.4", "proxy.golang.org": "11.22.33.4",
 }
 
 // A Net lasts until its test ends.

@@ -1,0 +1,2 @@
+with open("/var/tmp/answer", "w") as answer:
+    answer.write("42")
