@@ -76,8 +76,9 @@ func withSuggestion(ctx context.Context, err error, in *bucket.Bucket, kind buck
 		return err
 	}
 	names, _ := in.Names(ctx, kind) // a reader may not be allowed to list
+	const publishFirst = "check the bucket's URL, or apply the stack that publishes it first"
 	if names = append(names, also...); len(names) == 0 {
-		return fmt.Errorf("%w; the bucket has no %s, so check its URL, or apply the stack that publishes it first", err, kind)
+		return fmt.Errorf("%w; the bucket has no %s, so %s", err, kind, publishFirst)
 	}
-	return fmt.Errorf("%w; %s", err, spec.Suggest(name, names))
+	return fmt.Errorf("%w; %s; if the name is wrong, %s", err, publishFirst, spec.Suggest(name, names))
 }

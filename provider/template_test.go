@@ -82,6 +82,7 @@ data "sandbox_template" "box" {
 			),
 		},
 		resource.TestStep{Config: published + `data "sandbox_template" "typo" { name = "boxx" }`, ExpectError: saying(`did you mean "box"?`)},
+		resource.TestStep{Config: published + `data "sandbox_template" "early" { name = "unpublished" }`, ExpectError: saying("apply the stack that publishes it first")},
 		resource.TestStep{Config: published},
 	)
 }
