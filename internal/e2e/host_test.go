@@ -48,6 +48,7 @@ func TestUserWithNoCgroup(t *testing.T) {
 	s := newStack(t, limitedCommand).asOrdinaryUser()
 	s.env = append(s.env, "SANDBOX_ALLOW_UNENFORCED_LIMITS=")
 	s.planFails("the local driver cannot enforce cpu and memory here", "cgroup", "allow_unenforced_limits = true")
+	s.expect(125, s.sandboxctl("run", "--template", "shell", "--", "true"), "SANDBOX_ALLOW_UNENFORCED_LIMITS=true")
 
 	s.write("provider.tf", "provider \"sandbox\" {\n  local = { allow_unenforced_limits = true }\n}")
 	s.apply("Warning: Not everything is enforced", "will not enforce cpu and memory")

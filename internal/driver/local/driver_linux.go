@@ -57,7 +57,7 @@ func (d *localDriver) Capabilities(context.Context) (driver.Capabilities, error)
 	for feature, controller := range controllerOf {
 		if why := m.cgroups.missing[controller]; why != "" {
 			lacks[feature] = driver.Lack{
-				Why:    why + "; or, to run without limits, set local = { allow_unenforced_limits = true } in the provider",
+				Why:    why + "; or, to run without limits, set local = { allow_unenforced_limits = true } in the provider, or SANDBOX_ALLOW_UNENFORCED_LIMITS=true",
 				Waived: d.options.AllowUnenforcedLimits,
 			}
 		}
