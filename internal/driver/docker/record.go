@@ -19,6 +19,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/gateway"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/wire"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/resident"
 )
 
 // A record is what is kept of a sandbox. Labels cannot change, so the current one is a file
@@ -50,12 +51,7 @@ func (l layout) roles() []string {
 	return slices.Concat(l.Workloads, []string{gatewayRole})
 }
 
-func (r record) expiresAt() time.Time {
-	if r.Lifetime == 0 {
-		return time.Time{}
-	}
-	return r.CreatedAt.Add(r.Lifetime)
-}
+func (r record) expiresAt() time.Time { return resident.ExpiresAt(r.CreatedAt, r.Lifetime) }
 
 func (r record) hasExpired() bool { return r.Lifetime > 0 && time.Now().After(r.expiresAt()) }
 
@@ -109,12 +105,11 @@ func (s *sandbox) store(ctx context.Context, r record, gatewayRuns bool) error {
 		_, err := gateway.MethodStore.Call(ctx, s.agent(gatewayRole).Dial, gateway.Record{Content: content, Flush: r.Detached && s.Durable})
 		return err
 	}
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	if err := errors.Join(addFile(archive, gateway.RecordFile[1:], 0o600, content), archive.Close()); err != nil {
+	packed, err := tarOfFile(gateway.RecordFile, 0o600, content)
+	if err != nil {
 		return err
 	}
-	_, err = s.driver.api.CopyToContainer(ctx, s.nameOf(gatewayRole), client.CopyToContainerOptions{DestinationPath: "/", Content: &packed})
+	_, err = s.driver.api.CopyToContainer(ctx, s.nameOf(gatewayRole), client.CopyToContainerOptions{DestinationPath: "/", Content: bytes.NewReader(packed)})
 	return err
 }
 
