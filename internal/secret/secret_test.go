@@ -110,3 +110,23 @@ func FuzzMasking(f *testing.F) {
 		Equal(t, "leaked", strings.Contains(got.String(), token), false)
 	})
 }
+
+// A layer passes unchanged exactly when no file of it holds the secret.
+func FuzzGuard(f *testing.F) {
+	f.Add(token[:9], token[9:])
+	matcher := secret.NewMatcher([]string{token})
+	f.Fuzz(func(t *testing.T, before, after string) {
+		guard := func(entries ...Entry) error {
+			var out bytes.Buffer
+			packed := Tar(t, entries...)
+			err := matcher.Guard(func(w io.Writer) error { _, err := w.Write(packed); return err })(&out)
+			Equal(t, "passed unchanged, or refused", err != nil || bytes.Equal(out.Bytes(), packed), true)
+			return err
+		}
+		Fails(t, guard(File("a", before+token+after)), `"/a" contains a secret`)
+		isClean := func(text string) bool { return string(matcher.MaskBytes([]byte(text))) == text }
+		if isClean(before) && isClean(after) {
+			Must(t, guard(File("a", before), File("b", after)))
+		}
+	})
+}

@@ -44,7 +44,7 @@ var (
 // means nothing to a registry, and where the workload cannot read it.
 type seal string
 
-var sealedImage = regexp.MustCompile(`^(.+):sandbox-([0-9a-f]{32})(@sha256:[0-9a-f]{64})$`)
+var sealedImage = regexp.MustCompile(`^([^@]+):sandbox-([0-9a-f]{32})(@sha256:[0-9a-f]{64})$`)
 
 func (s seal) on(pinned string) string {
 	return strings.Replace(pinned, "@", ":sandbox-"+string(s)+"@", 1)

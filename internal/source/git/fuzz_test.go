@@ -218,3 +218,20 @@ func (r refFiles) Read(_ context.Context, name string, w io.Writer) error {
 	_, err := io.WriteString(w, content)
 	return err
 }
+
+// The real git reads a setting that is accepted as that one setting, with its value unchanged.
+func FuzzConfig(f *testing.F) {
+	f.Add("pull.rebase", "true")
+	f.Add(`url.a "b"\.c.insteadOf`, " a\"\n[core]\r\n\tbare = \\ # ;")
+	r := newPlainRepository(f)
+	f.Fuzz(func(t *testing.T, key, value string) {
+		if value == "" || checkSetting(key, value) != nil {
+			return
+		}
+		var file configFile
+		file.set(key, value)
+		gotKey, gotValue, _ := strings.Cut(string(r.run(t, string(file.text), "config", "--file", "-", "--list", "-z")), "\n")
+		expect(t, "the key", strings.ToLower(gotKey), strings.ToLower(key))
+		expect(t, "the value", gotValue, value+"\x00")
+	})
+}

@@ -1,0 +1,37 @@
+package isola
+
+import (
+	"encoding/base64"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+// Anyone may create a sandbox in the same Isola. Its image and arguments are foreign, or read back as they were written.
+func FuzzRecord(f *testing.F) {
+	f.Add("registry.test:5000/a:sandbox-"+strings.Repeat("a", 32)+"@sha256:"+strings.Repeat("b", 64), []byte(`{"template":{"image":"a"},"labels":{"a":"$(b)"}}`))
+	start := []string{"sh", "-c", "script", marker}
+	f.Fuzz(func(t *testing.T, image string, document []byte) {
+		if pinned, s, err := unseal(image); err == nil {
+			testenv.Equal(t, "the image, sealed again", s.on(pinned), image)
+		}
+		metadata, err := fromArguments(slices.Concat(start, []string{base64.RawURLEncoding.EncodeToString(document)}))
+		if err != nil {
+			testenv.Equal(t, "it counts as foreign", errors.Is(err, errForeign), true)
+			return
+		}
+		if metadata.Template.Image == "" { // no sandbox is created without one
+			return
+		}
+		written, err := toArguments(metadata)
+		testenv.Must(t, err)
+		metadata, err = fromArguments(slices.Concat(start, written))
+		testenv.Must(t, err)
+		again, err := toArguments(metadata)
+		testenv.Must(t, err)
+		testenv.Equal(t, "the arguments, written again", strings.Join(again, " "), strings.Join(written, " "))
+	})
+}
