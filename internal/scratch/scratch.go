@@ -30,6 +30,11 @@ func RandomID() string {
 	return hex.EncodeToString(id[:])
 }
 
+func isRandomID(text string) bool {
+	id, err := hex.DecodeString(text)
+	return err == nil && len(id) == 8
+}
+
 // New makes a private directory under parent, which must exist.
 func New(parent string) (*Dir, error) {
 	for {
@@ -87,8 +92,7 @@ func List(parent string) ([]string, error) {
 	}
 	var paths []string
 	for _, entry := range entries {
-		name, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
-		if id, err := hex.DecodeString(name); isLock && err == nil && len(id) == 8 {
+		if name, isLock := strings.CutSuffix(entry.Name(), lockSuffix); isLock && isRandomID(name) {
 			paths = append(paths, filepath.Join(parent, name))
 		}
 	}
@@ -123,17 +127,4 @@ func (d *Dir) Remove() error {
 		return os.RemoveAll(d.lock.Path())
 	}
 	return nil
-}
-
-// WriteFile replaces a file in one step, so that readers see the old content or the new.
-func WriteFile(path string, data []byte, mode fs.FileMode) error {
-	staged := path + "." + RandomID()
-	err := os.WriteFile(staged, data, mode)
-	if err == nil {
-		err = os.Rename(staged, path)
-	}
-	if err != nil {
-		_ = os.Remove(staged)
-	}
-	return err
 }

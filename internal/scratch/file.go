@@ -1,0 +1,38 @@
+package scratch
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// WriteFile replaces a file in one step, so that readers see the old content or the new.
+// It then removes what other writers of that file have staged, since they may have been killed.
+func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	for {
+		staged := path + "." + RandomID()
+		err := os.WriteFile(staged, data, mode)
+		if err == nil {
+			if err = os.Rename(staged, path); errors.Is(err, fs.ErrNotExist) {
+				continue // this is one of those writers, and alive
+			}
+		}
+		if err != nil {
+			_ = os.Remove(staged)
+			return err
+		}
+		removeStaged(path)
+		return nil
+	}
+}
+
+func removeStaged(path string) {
+	entries, _ := os.ReadDir(filepath.Dir(path)) // the next writer tries again
+	for _, entry := range entries {
+		if id, ours := strings.CutPrefix(entry.Name(), filepath.Base(path)+"."); ours && isRandomID(id) {
+			_ = os.Remove(path + "." + id)
+		}
+	}
+}
