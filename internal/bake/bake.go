@@ -62,6 +62,10 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 }
 
 func (b Baker) bake(ctx context.Context, job Job) (bucket.Details, error) {
+	job, err := b.resume(ctx, job)
+	if err != nil {
+		return bucket.Details{}, err
+	}
 	recipe := job.Recipe
 	inputs, err := recipe.ReadInputs(ctx, job.Last)
 	if err != nil {
@@ -106,7 +110,6 @@ func (b Baker) logf(format string, args ...any) {
 	_, _ = fmt.Fprintf(b.Log, "==> "+format+"\n", args...)
 }
 
-// lastVersion also refuses, before any step has run, to create a name that is taken.
 func (b Baker) lastVersion(ctx context.Context, job Job) (details bucket.Details, intact bool, err error) {
 	snapshot, err := b.Bucket.Snapshot(ctx, job.Entry.Name)
 	switch {
@@ -114,8 +117,6 @@ func (b Baker) lastVersion(ctx context.Context, job Job) (details bucket.Details
 		return details, false, nil
 	case err != nil:
 		return details, false, err
-	case job.Mode == bucket.Create:
-		return details, false, fmt.Errorf("snapshot %q %w in bucket %s", job.Entry.Name, bucket.ErrExists, b.Bucket.URL)
 	}
 	for _, version := range snapshot.Versions {
 		if version.Digest.String() == job.LastDigest {

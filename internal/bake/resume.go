@@ -1,0 +1,38 @@
+package bake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+// resume gives a job that creates a name the version that an earlier attempt has published
+// there. A name that any other recipe made is refused, before a step has run.
+func (b Baker) resume(ctx context.Context, job Job) (Job, error) {
+	if job.Mode != bucket.Create {
+		return job, nil
+	}
+	snapshot, err := b.Bucket.Snapshot(ctx, job.Entry.Name)
+	if errors.Is(err, bucket.ErrNotFound) {
+		return job, nil
+	} else if err != nil {
+		return job, err
+	}
+	details, intact, err := b.Bucket.Intact(ctx, snapshot.Current())
+	if err != nil {
+		return job, err
+	}
+	job.Last, job.LastDigest = Summarize(details), snapshot.Current().Digest.String()
+	recipe := job.Recipe
+	inputs, err := recipe.ReadInputs(ctx, job.Last)
+	if err != nil {
+		return job, err
+	}
+	reusable := intact && !snapshot.Alias && (recipe.Capture == nil || recipe.Recall(job.Last))
+	if !reusable || recipe.Compare(recipe.Keys(recipe.PinnedBase(job.Last), inputs), job.Last) != NoChange {
+		return job, fmt.Errorf("snapshot %q %w in bucket %s", job.Entry.Name, bucket.ErrExists, b.Bucket.URL)
+	}
+	return job, nil
+}
