@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
-	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
@@ -88,9 +87,15 @@ func warnTo(diags *diag.Diagnostics) func(string) {
 	return func(warning string) { diags.AddWarning("Published, with a problem", warning) }
 }
 
-func (n *named) delete(ctx context.Context, diags *diag.Diagnostics, state tfsdk.State, kind bucket.Kind) {
-	at := addressIn(ctx, diags, state)
-	if from, ok := n.open(diags, at); ok {
-		tfschema.OK(diags, "Could not delete "+at.Name.String(), n.engine.Delete(ctx, from, kind, at.Name.ValueString()))
+func (n *named) delete(ctx context.Context, diags *diag.Diagnostics, req resource.DeleteRequest, kind bucket.Kind) {
+	at := addressIn(ctx, diags, req.State)
+	from, ok := n.open(diags, at)
+	if !ok {
+		return
+	}
+	if err := n.engine.Delete(ctx, from, kind, at.Name.ValueString(), loadOwner(ctx, req.Private)); errors.Is(err, bucket.ErrTakenOver) {
+		diags.AddWarning("Left "+at.Name.String()+" in the bucket", err.Error()+", and is deleted with that one.")
+	} else {
+		tfschema.OK(diags, "Could not delete "+at.Name.String(), err)
 	}
 }

@@ -61,21 +61,24 @@ func (r *networkPolicy) ModifyPlan(ctx context.Context, req resource.ModifyPlanR
 }
 
 func (r *networkPolicy) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Create)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Create)
 }
 
 func (r *networkPolicy) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Replace)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Replace)
 }
 
-func (r *networkPolicy) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, mode bucket.WriteMode) {
+func (r *networkPolicy) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, private privateState, mode bucket.WriteMode) {
 	var model tfschema.Policy
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
 	published := resolvePolicy(diags, model)
-	into, ok := r.open(diags, model.Address)
-	if ok && r.published(diags, "Could not publish the network policy", model.Address, into.PutPolicy(ctx, *published, mode)) {
+	put := func(into *bucket.Bucket, owner string) error {
+		published.Owner = owner
+		return into.PutPolicy(ctx, *published, mode)
+	}
+	if r.write(ctx, diags, "Could not publish the network policy", publication{model.Address, bucket.KindPolicy, mode, private}, put) {
 		diags.Append(state.Set(ctx, model)...)
 	}
 }
@@ -93,6 +96,7 @@ func (r *networkPolicy) Read(ctx context.Context, req resource.ReadRequest, resp
 	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
 		return
 	}
+	keepOwner(ctx, &resp.Diagnostics, resp.Private, found.Owner)
 	if model.Spec.IsNull() { // it is being imported
 		model.FillAsWritten(ctx, found.Spec)
 	}
@@ -101,5 +105,5 @@ func (r *networkPolicy) Read(ctx context.Context, req resource.ReadRequest, resp
 }
 
 func (r *networkPolicy) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
-	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindPolicy)
+	r.delete(ctx, &resp.Diagnostics, req, bucket.KindPolicy)
 }

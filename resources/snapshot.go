@@ -82,12 +82,14 @@ func (r *snapshot) bake(ctx context.Context, diags *diag.Diagnostics, config tfs
 	}
 	baking, cancel := withTimeout(ctx, diags, name, read)
 	defer cancel()
-	into, ok := r.open(diags, model.Address)
-	if !ok {
-		return
+	var into *bucket.Bucket
+	var details bucket.Details
+	put := func(opened *bucket.Bucket, owner string) (err error) {
+		into, job.Entry.Owner = opened, owner
+		details, err = r.engine.Bake(baking, into, job, warnTo(diags))
+		return err
 	}
-	details, err := r.engine.Bake(baking, into, job, warnTo(diags))
-	if !r.published(diags, "Could not bake snapshot "+model.Name.String(), model.Address, err) {
+	if !r.write(baking, diags, "Could not bake snapshot "+model.Name.String(), publication{model.Address, bucket.KindSnapshot, job.Mode, private}, put) {
 		return
 	}
 	// The name has moved, so an interrupt must no longer keep that from reaching state.
@@ -122,6 +124,7 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 		resp.Diagnostics.AddError("Could not import", model.Name.String()+" is an alias; import it as a sandbox_snapshot_alias")
 		return
 	}
+	keepOwner(ctx, &resp.Diagnostics, resp.Private, found.Snapshot.Owner)
 	model.Refresh(found.Snapshot.Entry)
 	model.KeepVersions = tfschema.RefreshedInt(model.KeepVersions, found.Snapshot.Retention.Versions(), bucket.DefaultKeepVersions)
 	model.KeepDays = tfschema.RefreshedInt(model.KeepDays, found.Snapshot.Retention.Days(), bucket.DefaultKeepDays)
@@ -136,5 +139,5 @@ func (r *snapshot) Read(ctx context.Context, req resource.ReadRequest, resp *res
 }
 
 func (r *snapshot) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
-	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindSnapshot)
+	r.delete(ctx, &resp.Diagnostics, req, bucket.KindSnapshot)
 }

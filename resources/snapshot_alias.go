@@ -72,21 +72,24 @@ func (r *snapshotAlias) ModifyPlan(ctx context.Context, req resource.ModifyPlanR
 }
 
 func (r *snapshotAlias) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Create)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Create)
 }
 
 func (r *snapshotAlias) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Replace)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Replace)
 }
 
-func (r *snapshotAlias) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, mode bucket.WriteMode) {
+func (r *snapshotAlias) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, private privateState, mode bucket.WriteMode) {
 	var model snapshotAliasModel
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
 	entry, valid := model.decode(diags)
-	into, ok := r.open(diags, model.Address)
-	if valid && ok && r.published(diags, "Could not publish the alias", model.Address, r.engine.PutAlias(ctx, into, entry, model.Source.ValueString(), mode, warnTo(diags))) {
+	put := func(into *bucket.Bucket, owner string) error {
+		entry.Owner = owner
+		return r.engine.PutAlias(ctx, into, entry, model.Source.ValueString(), mode, warnTo(diags))
+	}
+	if valid && r.write(ctx, diags, "Could not publish the alias", publication{model.Address, bucket.KindSnapshot, mode, private}, put) {
 		diags.Append(state.Set(ctx, model)...)
 	}
 }
@@ -111,6 +114,7 @@ func (r *snapshotAlias) Read(ctx context.Context, req resource.ReadRequest, resp
 	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
 		return
 	}
+	keepOwner(ctx, &resp.Diagnostics, resp.Private, found.Snapshot.Owner)
 	model.Refresh(found.Snapshot.Entry)
 	model.Image, model.Digest = types.StringValue(in.Image(found.Version.Digest)), types.StringValue(found.Version.Digest.String())
 	if model.Status = types.StringValue(string(found.Status)); model.Source.IsNull() { // it is being imported
@@ -120,5 +124,5 @@ func (r *snapshotAlias) Read(ctx context.Context, req resource.ReadRequest, resp
 }
 
 func (r *snapshotAlias) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
-	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindSnapshot)
+	r.delete(ctx, &resp.Diagnostics, req, bucket.KindSnapshot)
 }

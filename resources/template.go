@@ -77,21 +77,24 @@ func (r *template) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 }
 
 func (r *template) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Create)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Create)
 }
 
 func (r *template) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, bucket.Replace)
+	r.publish(ctx, &resp.Diagnostics, req.Plan, &resp.State, resp.Private, bucket.Replace)
 }
 
-func (r *template) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, mode bucket.WriteMode) {
+func (r *template) publish(ctx context.Context, diags *diag.Diagnostics, plan tfsdk.Plan, state *tfsdk.State, private privateState, mode bucket.WriteMode) {
 	var model templateModel
 	if !tfschema.Collect(diags, plan.Get(ctx, &model)) {
 		return
 	}
 	published := model.resolve(ctx, diags)
-	into, ok := r.open(diags, model.Address)
-	if ok && r.published(diags, "Could not publish the template", model.Address, into.PutTemplate(ctx, *published, mode)) {
+	put := func(into *bucket.Bucket, owner string) error {
+		published.Owner = owner
+		return into.PutTemplate(ctx, *published, mode)
+	}
+	if r.write(ctx, diags, "Could not publish the template", publication{model.Address, bucket.KindTemplate, mode, private}, put) {
 		diags.Append(state.Set(ctx, model)...)
 	}
 }
@@ -109,6 +112,7 @@ func (r *template) Read(ctx context.Context, req resource.ReadRequest, resp *res
 	if !refreshed(ctx, resp, err, bucket.ErrNotFound) {
 		return
 	}
+	keepOwner(ctx, &resp.Diagnostics, resp.Private, found.Owner)
 	model.Refresh(found.Entry)
 	if model.Spec.IsNull() { // it is being imported
 		model.Template = tfschema.EncodeTemplate(ctx, &resp.Diagnostics, found.Spec).AsWritten(ctx)
@@ -120,5 +124,5 @@ func (r *template) Read(ctx context.Context, req resource.ReadRequest, resp *res
 }
 
 func (r *template) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
-	r.delete(ctx, &resp.Diagnostics, req.State, bucket.KindTemplate)
+	r.delete(ctx, &resp.Diagnostics, req, bucket.KindTemplate)
 }

@@ -153,12 +153,16 @@ func (b *Bucket) PutBytes(ctx context.Context, data []byte) (Blob, error) {
 	})
 }
 
-func withStagedFile(parent string, use func(*os.File) error) error {
+func newStagingDir(parent string) (*scratch.Dir, error) {
 	// It is empty between writes, so copies of a bucket tend to lose it.
 	if err := os.Mkdir(parent, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+		return nil, err
 	}
-	dir, err := scratch.New(parent)
+	return scratch.New(parent)
+}
+
+func withStagedFile(parent string, use func(*os.File) error) error {
+	dir, err := newStagingDir(parent)
 	if err != nil {
 		return err
 	}

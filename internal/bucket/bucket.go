@@ -28,6 +28,7 @@ type Bucket struct {
 	leaseDuration  time.Duration
 	readable, made atomic.Bool
 	making         sync.Mutex
+	nameLocks      sync.Map // recordKey to *sync.Mutex
 
 	// These only save requests.
 	records      memo[recordKey, []byte]
@@ -116,7 +117,7 @@ func (b *Bucket) Prepare(ctx context.Context) error {
 		return err
 	}
 	// An expired lease stands in nobody's way, and is collected if this process dies.
-	probe := newClaimKey(kindLease)
+	probe := newClaimKey(kindLease, scratch.RandomID())
 	if err := putRecord(ctx, b, probe, claimRecord{ExpiresAt: time.Unix(0, 0).UTC()}, anyRevision); err != nil {
 		return fmt.Errorf("%w; the bucket must be writable", err)
 	}
@@ -142,7 +143,7 @@ func (b *Bucket) ensure(ctx context.Context) error {
 	if err != nil {
 		return b.wrap(err)
 	}
-	b.sweepStaging()
+	b.sweepAbandoned(ctx)
 	if !exists {
 		err = putRecord(ctx, b, formatKey, format{Format: formatVersion, Created: created}, absent)
 		if err != nil && !errors.Is(err, errConflict) {
@@ -151,10 +152,6 @@ func (b *Bucket) ensure(ctx context.Context) error {
 	}
 	b.made.Store(true)
 	return nil
-}
-
-func (b *Bucket) sweepStaging() {
-	_ = scratch.Sweep(b.store.stagingDir(), (*scratch.Dir).Remove) // another user's leftovers are theirs to sweep
 }
 
 // Destroy removes all that this provider put in the bucket. Unless force is set, it

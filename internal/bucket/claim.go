@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 )
 
 // ErrLeaseLost is the cause of a lease's context that ended because the lease did.
@@ -23,8 +21,8 @@ const maxClaimAge = 24 * time.Hour
 
 var claimName = regexp.MustCompile(`^(\d{1,12})-[0-9a-f]{16}$`)
 
-func newClaimKey(kind Kind) recordKey {
-	return recordKey{kind, fmt.Sprintf("%d-%s", time.Now().Unix(), scratch.RandomID())}
+func newClaimKey(kind Kind, randomID string) recordKey {
+	return recordKey{kind, fmt.Sprintf("%d-%s", time.Now().Unix(), randomID)}
 }
 
 type claimRecord struct {
@@ -66,8 +64,13 @@ func stillClaimed(ctx context.Context) error {
 
 // claim returns a context that ends with the claim, and a function that ends both.
 func (b *Bucket) claim(ctx context.Context, kind Kind, duration time.Duration) (context.Context, func(), error) {
-	c := &claim{bucket: b, key: newClaimKey(kind), duration: duration}
+	key, releaseKey, err := b.newHeldKey(kind)
+	if err != nil {
+		return nil, nil, err
+	}
+	c := &claim{bucket: b, key: key, duration: duration}
 	if err := c.write(ctx); err != nil {
+		releaseKey()
 		return nil, nil, err
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.WithValue(ctx, claimKey{}, c))
@@ -79,6 +82,7 @@ func (b *Bucket) claim(ctx context.Context, kind Kind, duration time.Duration) (
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		defer cancel()
 		_ = b.store.deleteRecord(ctx, c.key) // or else it expires
+		releaseKey()
 	}), nil
 }
 
@@ -122,16 +126,23 @@ func (c *claim) renew() error {
 	return c.write(ctx)
 }
 
-// otherClaims reads the claims of some kinds, less that of ctx. It reports whether any is live,
-// and lists those that have expired.
-func (b *Bucket) otherClaims(ctx context.Context, kinds ...Kind) (live bool, expired []recordKey, err error) {
-	var records []listedRecord
+func (b *Bucket) listClaims(ctx context.Context, kinds ...Kind) (records []listedRecord, err error) {
 	for _, kind := range kinds {
 		listed, err := b.list(ctx, kind)
 		if err != nil {
-			return false, nil, err
+			return nil, err
 		}
 		records = append(records, listed...)
+	}
+	return records, nil
+}
+
+// otherClaims reads the claims of some kinds, less that of ctx. It reports whether any is live,
+// and lists those that have expired.
+func (b *Bucket) otherClaims(ctx context.Context, kinds ...Kind) (live bool, expired []recordKey, err error) {
+	records, err := b.listClaims(ctx, kinds...)
+	if err != nil {
+		return false, nil, err
 	}
 	if own := claimOf(ctx); own != nil && own.key.kind == kindMarker {
 		records = slices.DeleteFunc(records, func(r listedRecord) bool { return r.recordKey == own.key })

@@ -52,13 +52,13 @@ func (b *Bucket) Collect(ctx context.Context, dryRun bool) (Report, error) {
 	if exists, err := b.Exists(ctx); err != nil || !exists {
 		return Report{}, err
 	}
+	if !dryRun {
+		b.sweepAbandoned(ctx)
+	}
 	// The first look holds no marker, so that it holds up no bake.
 	found, expired, err := b.look(ctx)
-	if err == nil && !dryRun {
-		b.sweepStaging()
-		if len(found.versions)+len(found.steps)+len(found.content)+len(expired) > 0 {
-			found, err = b.collectAlone(ctx)
-		}
+	if err == nil && !dryRun && len(found.versions)+len(found.steps)+len(found.content)+len(expired) > 0 {
+		found, err = b.collectAlone(ctx)
 	}
 	switch {
 	case errors.Is(err, errBusy):

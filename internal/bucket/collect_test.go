@@ -83,7 +83,7 @@ func testUsedVersions(t *testing.T, s *target) {
 	check(t, b.PutTemplate(ctx, template("u", b.Image(nameless.Manifest.Digest)), bucket.Create))
 	equal(t, "dropped", len(collect(t, b).Versions), 0)
 
-	check(t, b.Delete(ctx, bucket.KindSnapshot, "a"))
+	check(t, b.Delete(ctx, bucket.KindSnapshot, "a", ""))
 	collect(t, b)
 	b = open(t, b.URL)
 	for _, digest := range v[:3] {
@@ -92,9 +92,9 @@ func testUsedVersions(t *testing.T, s *target) {
 	equal(t, "holds the unused version", holds(t, b, v[3]), false)
 	equal(t, "holds the image of no version", holds(t, b, nameless.Manifest.Digest) && must(b.HasBlobs(ctx, nameless.ImageBlobs...))(t), true)
 
-	check(t, b.Delete(ctx, bucket.KindTemplate, "t"))
-	check(t, b.Delete(ctx, bucket.KindTemplate, "u"))
-	check(t, b.Delete(ctx, bucket.KindSnapshot, "prod"))
+	check(t, b.Delete(ctx, bucket.KindTemplate, "t", ""))
+	check(t, b.Delete(ctx, bucket.KindTemplate, "u", ""))
+	check(t, b.Delete(ctx, bucket.KindSnapshot, "prod", ""))
 	collect(t, b)
 	equal(t, "content", len(must(b.Content(ctx))(t)), 0)
 }
@@ -123,7 +123,7 @@ func testCacheExpiry(t *testing.T, s *target) {
 func testCollectRefuses(t *testing.T, s *target) {
 	ctx, b := t.Context(), s.newBucket(t)
 	garbage := mustBake(t, b, "a", "1")
-	check(t, b.Delete(ctx, bucket.KindSnapshot, "a"))
+	check(t, b.Delete(ctx, bucket.KindSnapshot, "a", ""))
 	for _, bad := range []struct {
 		kind               bucket.Kind
 		name, data, saying string

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -56,20 +57,19 @@ func TestLeaseIsRenewedUntilItIsLost(t *testing.T) {
 	wantIs(t, b.PutTemplate(leaseCtx, template("t", "alpine"), bucket.Create), bucket.ErrLeaseLost)
 }
 
-func TestKilledProcessBlocksNobodyForLong(t *testing.T) {
-	t.Parallel()
-	b := new(target).newBucket(t)
+func testKilledProcess(t *testing.T, s *target) {
+	b := s.newBucket(t)
 	process := player(t, b, "hold")
 	output := must(process.StdoutPipe())(t)
 	must(process.StdinPipe())(t)
 	check(t, process.Start())
 	equal(t, "output", must(bufio.NewReader(output).ReadString('\n'))(t), "holding\n")
-	check(t, process.Process.Kill())
-	_ = process.Wait()
-
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	equal(t, "busy", must(b.Collect(ctx, false))(t).Busy, true)
+	check(t, process.Process.Kill())
+	_ = process.Wait()
+
 	must(bake(ctx, b, "a", "1"))(t)
 	for must(b.Collect(ctx, false))(t).Busy {
 		time.Sleep(50 * time.Millisecond)
@@ -163,7 +163,11 @@ func play(role string) (exitCode int) {
 }
 
 func hold(ctx context.Context) error {
-	b, err := bucket.Open(os.Getenv(bucketVariable), bucket.WithLeaseDuration(3*time.Second))
+	url, duration := os.Getenv(bucketVariable), 3*time.Second
+	if strings.HasPrefix(url, "file:") { // where nobody may have to wait for it
+		duration = time.Hour
+	}
+	b, err := bucket.Open(url, bucket.WithLeaseDuration(duration))
 	if err != nil {
 		return err
 	}

@@ -65,6 +65,8 @@ var everyStore = []conformanceTest{
 	{"promotion", testPromotion},
 	{"images load", testImagesLoad},
 	{"leases and collectors exclude each other", testLeases},
+	{"a killed process blocks nobody for long", testKilledProcess},
+	{"takeover", testTakeover},
 	{"racing creators", testRacingCreators},
 	{"a reader in a loop", testReaderInALoop},
 	{"eight processes", testEightProcesses},

@@ -61,7 +61,7 @@ func testReadOnly(t *testing.T, s *target) {
 	check(t, err)
 	equal(t, "a hit that cannot be noted", found, true)
 	wantFailure(t, b.Prepare(ctx), "access was refused")
-	wantFailure(t, b.Delete(ctx, bucket.KindTemplate, "t"), "access was refused")
+	wantFailure(t, b.Delete(ctx, bucket.KindTemplate, "t", ""), "access was refused")
 }
 
 // wantEveryCallToFail also wants that no error shows a signature.
@@ -76,7 +76,7 @@ func wantEveryCallToFail(t *testing.T, b *bucket.Bucket, version bucket.Version,
 		func() error { _, _, err := b.Intact(ctx, version); return err },
 		func() error { _, _, err := b.CachedProgress(ctx, stepKey("a")); return err },
 		func() error { return errOf(b.Collect(ctx, false)) },
-		func() error { return b.Delete(ctx, bucket.KindSnapshot, "a") },
+		func() error { return b.Delete(ctx, bucket.KindSnapshot, "a", "") },
 		func() error { return b.PutTemplate(ctx, template("t", "alpine"), bucket.Create) },
 	}
 	errs := make([]error, len(calls))

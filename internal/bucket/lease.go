@@ -50,6 +50,7 @@ func (b *Bucket) awaitCollectors(ctx context.Context) error {
 		if err := sleep(ctx, pause); err != nil {
 			return err
 		}
+		b.sweepAbandoned(ctx)
 	}
 }
 

@@ -25,8 +25,8 @@ func WithStagingDir(dir string) Option { return func(o *options) { o.staging = s
 // WithKeychain sets the credentials for a registry. The default is Docker's.
 func WithKeychain(keychain authn.Keychain) Option { return func(o *options) { o.keychain = keychain } }
 
-// WithLeaseDuration sets how long a lease outlives a process that was killed. The default is a
-// minute, and a collector's marker lasts half as long.
+// WithLeaseDuration sets how long a lease may outlive a process that was killed. The default is
+// a minute, and a collector's marker lasts half as long.
 func WithLeaseDuration(d time.Duration) Option {
 	return func(o *options) { o.leaseDuration = max(d, time.Second) }
 }

@@ -16,6 +16,8 @@ type Entry struct {
 	Name        string      `json:"name"`
 	Description string      `json:"description,omitempty"`
 	Labels      spec.Labels `json:"labels,omitempty"`
+	// Owner identifies the resource that wrote the record last, if one did.
+	Owner string `json:"owner,omitempty"`
 }
 
 // A WriteMode says whether a write may replace a record of the same name.
@@ -23,7 +25,8 @@ type WriteMode bool
 
 // The write modes.
 const (
-	// Create fails with ErrExists when the name is taken.
+	// Create fails with ErrExists when the name is taken. An entry with an owner takes over a
+	// record whose content is the same.
 	Create  WriteMode = true
 	Replace WriteMode = false
 )
@@ -94,16 +97,22 @@ func updateRecord[T any](ctx context.Context, b *Bucket, key recordKey, mode Wri
 	if err := b.ensure(ctx); err != nil {
 		return err
 	}
+	defer b.lockName(key)()
 	for ctx.Err() == nil {
 		record, at, err := getRecord[T](ctx, b, key)
-		switch {
-		case err == nil && mode == Create:
-			return b.wrap(fmt.Errorf("%s %w", key, ErrExists))
-		case err != nil && !errors.Is(err, ErrNotFound):
+		if ignoreNotFound(err) != nil {
 			return err
+		}
+		taken := err == nil && mode == Create
+		var existing []byte
+		if taken {
+			existing = contentOf(record)
 		}
 		if err := change(&record); err != nil {
 			return err
+		}
+		if taken && !mayTakeOver(existing, record) {
+			return b.wrap(fmt.Errorf("%s %w", key, ErrExists))
 		}
 		if err := putRecord(ctx, b, key, record, at); !errors.Is(err, errConflict) {
 			return err
@@ -113,8 +122,9 @@ func updateRecord[T any](ctx context.Context, b *Bucket, key recordKey, mode Wri
 }
 
 // Delete removes a name. It succeeds when the name is already gone. The versions that a
-// template or an alias uses stay, and Collect frees the others.
-func (b *Bucket) Delete(ctx context.Context, kind Kind, name string) error {
+// template or an alias uses stay, and Collect frees the others. Given an owner, it fails with
+// ErrTakenOver when the name has another.
+func (b *Bucket) Delete(ctx context.Context, kind Kind, name, owner string) error {
 	if err := spec.CheckName(name); err != nil {
 		return b.wrap(err)
 	}
@@ -130,10 +140,15 @@ func (b *Bucket) Delete(ctx context.Context, kind Kind, name string) error {
 		defer release()
 		ctx = leased
 	}
+	key := recordKey{kind, name}
+	defer b.lockName(key)()
+	if err := b.checkOwner(ctx, key, owner); err != nil {
+		return err
+	}
 	if kind == KindSnapshot {
 		if err := b.store.tag(ctx, name, nil); err != nil {
 			return b.wrap(err)
 		}
 	}
-	return b.wrap(b.store.deleteRecord(ctx, recordKey{kind, name}))
+	return b.wrap(b.store.deleteRecord(ctx, key))
 }

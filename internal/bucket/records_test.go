@@ -21,7 +21,7 @@ func testMissingBucket(t *testing.T, s *target) {
 	wantIs(t, errOf(b.OpenBlob(ctx, bucket.BlobOf([]byte("a")).Digest)), bucket.ErrNotFound)
 	equal(t, "templates", len(must(b.Templates(ctx))(t)), 0)
 	equal(t, "report", collect(t, b), bucket.Report{})
-	check(t, b.Delete(ctx, bucket.KindSnapshot, "a"))
+	check(t, b.Delete(ctx, bucket.KindSnapshot, "a", ""))
 	check(t, b.Destroy(ctx, false))
 	equal(t, "exists", must(b.Exists(ctx))(t), false)
 	check(t, b.Prepare(ctx))
@@ -64,8 +64,8 @@ func testNames(t *testing.T, s *target) {
 	wantIs(t, b.PutTemplate(ctx, template("u", b.Image(bucket.BlobOf([]byte("none")).Digest)), bucket.Create), bucket.ErrNotFound)
 	wantFailure(t, b.PutTemplate(ctx, template("../u", "alpine"), bucket.Create), "not a valid name")
 
-	check(t, b.Delete(ctx, bucket.KindTemplate, "t"))
-	check(t, b.Delete(ctx, bucket.KindTemplate, "t"))
+	check(t, b.Delete(ctx, bucket.KindTemplate, "t", ""))
+	check(t, b.Delete(ctx, bucket.KindTemplate, "t", ""))
 	wantIs(t, errOf(b.Template(ctx, "t")), bucket.ErrNotFound)
 	equal(t, "names", len(must(b.Names(ctx, bucket.KindTemplate))(t)), 0)
 	check(t, b.PutTemplate(ctx, published, bucket.Create))
@@ -114,7 +114,7 @@ func testNewerFormat(t *testing.T, s *target) {
 			errOf(b.PutBytes(ctx, []byte("x"))),
 			b.CacheProgress(ctx, stepKey("x"), bucket.Progress{}),
 			b.SetCacheTTLDays(ctx, 1),
-			b.Delete(ctx, bucket.KindSnapshot, "a"),
+			b.Delete(ctx, bucket.KindSnapshot, "a", ""),
 			errOf(b.Collect(ctx, false)),
 			b.Destroy(ctx, true),
 		} {

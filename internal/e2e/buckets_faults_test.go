@@ -70,7 +70,7 @@ func testRepair(t *testing.T, st store) {
 	s.restores("app=v1 stable=v1")
 
 	image := s.output("image")
-	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app"))
+	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app", ""))
 	s.apply("1 added")
 	Equal(t, "the image, from the cache", s.output("image"), image)
 	s.planEmpty()

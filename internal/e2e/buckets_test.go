@@ -272,7 +272,7 @@ output "result" { value = data.sandbox_snapshot.stable.results.write.stdout }`)
 	})
 
 	// Once the name app is someone else's alias, it is not the first stack's to destroy.
-	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app"))
+	Must(t, p.open(t).Delete(t.Context(), bucket.KindSnapshot, "app", ""))
 	s.another(fmt.Sprintf("resource \"sandbox_snapshot_alias\" \"app\" {\nname = \"app\"\nsource = %q\n}", image)).apply()
 	s.expect(0, s.command("destroy", "-auto-approve", "-target=sandbox_snapshot.app"))
 	_, err := p.open(t).Snapshot(t.Context(), "app")

@@ -277,7 +277,9 @@ output "spec" { value = sandbox_network_policy.web.spec }
 	s.planEmpty()
 
 	importer := s.another(policy)
+	importer.edit("One site", "Another site")
 	importer.applyFails("already exists", "import")
+	importer.configure(policy)
 	importer.expect(0, importer.command("import", "sandbox_network_policy.web", "web"))
 	importer.planEmpty()
 

@@ -78,11 +78,12 @@ func (e *Engine) CheckBakeable(ctx context.Context, recipe bake.Recipe, change b
 }
 
 // Delete removes a name from a bucket, and a snapshot's bake log with it.
-func (e *Engine) Delete(ctx context.Context, from *bucket.Bucket, kind bucket.Kind, name string) error {
-	if kind == bucket.KindSnapshot {
+func (e *Engine) Delete(ctx context.Context, from *bucket.Bucket, kind bucket.Kind, name, owner string) error {
+	err := from.Delete(ctx, kind, name, owner)
+	if err == nil && kind == bucket.KindSnapshot {
 		e.removeBakeLog(name)
 	}
-	return from.Delete(ctx, kind, name)
+	return err
 }
 
 // A Result is that of a step or check.
