@@ -57,7 +57,7 @@ make_payload() {
 
 # boot SECONDS KERNEL_ARGUMENTS QEMU_OPTION...
 boot() {
-  timeout --foreground "$1" nice qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot -m 3G -smp 2 \
+  timeout --foreground "$1" nice qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot -m 3G \
     -kernel "$guest/kernel" -append "console=ttyS0 panic=-1 $2" -serial "file:$guest/console.log" "${@:3}" </dev/null
 }
 
@@ -74,10 +74,12 @@ trap 'rm -rf "$work"' EXIT
 cases=$* tests=${VM_TESTS-}
 CGO_ENABLED=0 make_payload
 
-accelerator=(-accel tcg)
-! kvm_works || accelerator=(-accel kvm -cpu host)
+# An emulated guest's clock counts instructions, so it sees a steady 500 million a second
+# however slow or busy this host is. Without svm it does not load a hypervisor of its own.
+accelerator=(-accel tcg -icount shift=1 -cpu "qemu64,-svm")
+! kvm_works || accelerator=(-accel kvm -cpu host -smp 2)
 echo "Booting with ${accelerator[1]}. The guest's console is in $guest/console.log." >&2
-boot 3600 "root=/dev/vda rw mitigations=off systemd.run=/mnt/run systemd.wants=multi-user.target systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force" \
+boot 14400 "root=/dev/vda rw mitigations=off systemd.run=/mnt/run systemd.wants=multi-user.target systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force" \
   "${accelerator[@]}" -initrd "$guest/initrd" -serial stdio \
   -drive "file=$guest/root.img,format=raw,if=virtio,snapshot=on" \
   -drive "file=$work/payload.img,format=raw,if=virtio,readonly=on" | tee "$work/output"
