@@ -1,0 +1,90 @@
+//go:build linux
+
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/host"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+)
+
+func (f *faultRun) checkNothingIsLeft(sandboxes []string) {
+	f.Helper()
+	_, dataDirID, _ := strings.Cut(f.dataDir, ",") // the part that a list of mounts does not escape
+	for _, name := range append(sandboxes, ","+dataDirID) {
+		Eventually(f, "no process, mount or cgroup has "+name, func() bool { return len(Traces(name)) == 0 })
+	}
+	Equal(f, "sandboxes left", fmt.Sprint(f.sandboxes()), "[]")
+	Equal(f, "unfinished in the data_dir", fmt.Sprint(f.unfinishedFiles()), "[]")
+	Equal(f, "needless in the bucket", fmt.Sprint(f.needlessObjects()), "[]")
+
+	var index v1.IndexManifest
+	Must(f, json.Unmarshal(f.object("index.json"), &index))
+	Equal(f, "tags", len(index.Manifests), 2)
+	for _, tag := range index.Manifests {
+		Equal(f, fmt.Sprint("the tag ", tag.Annotations), tag.Digest.String(), f.output("digest"))
+	}
+	snapshot, err := f.open(f).Snapshot(f.Context(), "app")
+	Must(f, err)
+	Equal(f, "versions", len(snapshot.Versions), 1)
+}
+
+var scratchName = regexp.MustCompile(`(^|\.)[0-9a-f]{16}(\.lock)?$`)
+
+// unfinishedFiles lists scratch files, and layers that were not unpacked to the end.
+func (f *faultRun) unfinishedFiles() (found []string) {
+	Must(f, filepath.WalkDir(f.dataDir, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case scratchName.MatchString(entry.Name()):
+			found = append(found, path)
+		case entry.IsDir() && len(entry.Name()) == 64:
+			if _, err := os.Stat(filepath.Join(path, "unpacked")); err != nil {
+				found = append(found, path)
+				return fs.SkipDir
+			}
+		case entry.IsDir() && entry.Name() == host.UpperDir:
+			return fs.SkipDir
+		}
+		return nil
+	}))
+	return found
+}
+
+func (f *faultRun) object(path string) []byte {
+	f.Helper()
+	content, err := os.ReadFile(filepath.Join(f.place.dir, path))
+	Must(f, err)
+	return content
+}
+
+var mentionedDigest = regexp.MustCompile(`sha256:([0-9a-f]{64})`)
+
+// needlessObjects shares no logic with collection: a blob is needed when a name's record, or a needed blob, mentions it.
+func (f *faultRun) needlessObjects() []string {
+	objects, _ := f.stored(f)
+	needed := []string{
+		bucket.MarkerFile, "index.json", "oci-layout", "records/.lock", "records/meta/settings.json",
+		"records/snapshots/app.json", "records/snapshots/stable.json", "records/templates/app.json", "records/policies/app.json",
+	}
+	for i := 0; i < len(needed); i++ {
+		for _, mention := range mentionedDigest.FindAllSubmatch(f.object(needed[i]), -1) {
+			if path := "blobs/sha256/" + string(mention[1]); slices.Contains(objects, path) && !slices.Contains(needed, path) {
+				needed = append(needed, path)
+			}
+		}
+	}
+	return slices.DeleteFunc(objects, func(path string) bool { return slices.Contains(needed, path) })
+}
