@@ -14,7 +14,7 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
 
-.PHONY: build agent install demo test test-vm bench lint cross fmt clean
+.PHONY: build agent install demo test test-vm test-faults fixtures bench lint cross fmt clean
 
 build: agent
 	go build -tags embedagent,disable_grpc_modules -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
@@ -51,6 +51,16 @@ test:
 test-vm:
 	@scripts/tools.sh vm
 	@scripts/test-vm.sh
+
+# Not part of CI, where `make test` runs a short form.
+test-faults:
+	@scripts/tools.sh test
+	go test -count=1 -timeout 2h -v -run '^TestFaultRun$$' ./internal/e2e -kills $(or $(KILLS),100) -kills.seed $(or $(SEED),1)
+
+# Keeps state and a bucket as this release writes them. See docs/bucket-format.md.
+fixtures:
+	@scripts/tools.sh test
+	go test -count=1 -tags fixtures -run '^TestWriteFixture$$' ./internal/e2e
 
 # As root. ROUNDS sets how many runs each median is of, and PART picks bake, commands, plan, download or size.
 bench:
