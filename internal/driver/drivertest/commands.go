@@ -82,11 +82,11 @@ var commandTests = map[string]func(harness){
 		Equal(h, "size", outcome.Stdout.Size, size+8)
 	},
 	"a timeout kills the tree and nothing else": func(h harness) {
-		box := h.start(fmt.Sprint("command_timeout_seconds: ", h.shortly()))
+		box := h.start(fmt.Sprint("command_timeout_seconds: ", h.shortly))
 		h.sh(box, "sleep 9999 &")
 		outcome := h.run(box, spec.Command{Run: escapees + "echo so far; sleep 9999", User: h.ifHas(driver.User, "app")})
 		Equal(h, "result", fmt.Sprint(outcome.TimedOut, outcome.ExitCode, outcome.Stdout.Text()), "true -1so far\n")
-		Fails(h, outcome.Err("it"), fmt.Sprintf("timed out after %ds", h.shortly()), "so far")
+		Fails(h, outcome.Err("it"), fmt.Sprintf("timed out after %ds", h.shortly), "so far")
 		Equal(h, "survivors", h.sleepers(box), "1\n")
 	},
 	"a background child does not hold the command": func(h harness) {

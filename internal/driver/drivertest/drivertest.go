@@ -4,6 +4,7 @@ package drivertest
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
@@ -43,6 +44,7 @@ type Traits struct {
 func Suite(t *testing.T, factory Factory, traits Traits) {
 	shared := newHarness(t, factory)
 	shared.Traits = traits
+	shared.shortly = shared.measureShortly()
 	for _, group := range []map[string]func(harness){commandTests, processTests, fileTests, confinementTests, lifecycleTests, snapshotTests, secretTests} {
 		for name, test := range group {
 			t.Run(name, func(t *testing.T) {
@@ -62,6 +64,8 @@ type harness struct {
 	factory      Factory
 	capabilities driver.Capabilities
 	base         string
+	// shortly is a number of seconds in which a sandbox runs a few commands, also on a slow or busy machine.
+	shortly int
 }
 
 func newHarness(t *testing.T, factory Factory) harness {
@@ -112,12 +116,20 @@ func (h harness) startIfEnforced(feature driver.Feature, settings string) *runne
 	return nil
 }
 
-// shortly is a number of seconds in which a sandbox runs a few commands, also on a busy machine.
-func (h harness) shortly() int {
+func (h harness) measureShortly() int {
 	if h.SharedImages || h.GuestAgent {
 		return 15
 	}
-	return 5
+	var took time.Duration
+	for range 2 { // the first unpacks the image
+		began := time.Now()
+		Must(h, h.Throwaway(h.Context(), runner.Request{Template: h.template("")}, func(box *runner.Box) error {
+			h.sh(box, "true")
+			return nil
+		}))
+		took = time.Since(began)
+	}
+	return min(max(5, int(10*took.Seconds())), 30) // well within what Eventually waits
 }
 
 // ifHas leaves out what a test does not depend on, where the driver lacks it.

@@ -49,17 +49,17 @@ var lifecycleTests = map[string]func(harness){
 		Fails(h, other.Delete(h.Context(), id), id)
 	},
 	"a sandbox is gone after its lifetime": func(h harness) {
-		box := h.start(fmt.Sprint("lifetime_seconds: ", h.shortly()))
+		box := h.start(fmt.Sprint("lifetime_seconds: ", h.shortly))
 		Must(h, box.Detach(h.Context()))
 		info, err := box.Info(h.Context())
 		Must(h, err)
-		Equal(h, "lifetime", info.ExpiresAt.Sub(info.CreatedAt), time.Duration(h.shortly())*time.Second)
+		Equal(h, "lifetime", info.ExpiresAt.Sub(info.CreatedAt), time.Duration(h.shortly)*time.Second)
 		Eventually(h, "it is gone", func() bool { return h.gone(box.ID()) })
 		Equal(h, "not early", time.Now().After(info.ExpiresAt), true)
 	},
 	"a command that outlasts the lifetime says so": func(h harness) {
-		_, err := h.start(fmt.Sprint("lifetime_seconds: ", h.shortly())).Run(h.Context(), spec.Command{Run: "sleep 9999"}, runner.Options{})
-		Fails(h, err, fmt.Sprint("lifetime_seconds of ", h.shortly()))
+		_, err := h.start(fmt.Sprint("lifetime_seconds: ", h.shortly)).Run(h.Context(), spec.Command{Run: "sleep 9999"}, runner.Options{})
+		Fails(h, err, fmt.Sprint("lifetime_seconds of ", h.shortly))
 	},
 	"a sidecar shares localhost and nothing else": func(h harness) {
 		box := h.startIfEnforced(driver.Sidecars, `

@@ -145,7 +145,7 @@ var snapshotTests = map[string]func(harness){
 		Equal(h, "once stopped", fmt.Sprint(h.changes(box)), "[workspace/ workspace/log]")
 	},
 	"an expired sandbox can keep its files": func(h harness) {
-		box := h.launch(runner.Request{Template: h.template(fmt.Sprint("lifetime_seconds: ", h.shortly())), Termination: &driver.SnapshotTarget{}})
+		box := h.launch(runner.Request{Template: h.template(fmt.Sprint("lifetime_seconds: ", h.shortly)), Termination: &driver.SnapshotTarget{}})
 		Must(h, box.Detach(h.Context()))
 		h.sh(box, "touch kept")
 		Eventually(h, "it has expired", func() bool {
