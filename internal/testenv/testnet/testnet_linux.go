@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/osthread"
 )
 
 // The addresses look public because policies treat reserved ones differently.
@@ -32,6 +32,8 @@ var hosts = map[string]string{
 	"allowed.test": "11.22.33.1", "neighbour.test": "11.22.33.1", "other.test": "11.22.33.2",
 	"wild.test": "11.22.33.3", "a.wild.test": "11.22.33.3", "a.b.wild.test": "11.22.33.3",
 	"index.test": "11.22.33.4", "six.test": "2a11:22:33::6",
+	// The examples name these, and a test serves in their place.
+	"pypi.org": "11.22.33.4", "files.pythonhosted.org": "11.22.33.4", "registry.npmjs.org": "11.22.33.4", "proxy.golang.org": "11.22.33.4",
 }
 
 // A Net lasts until its test ends.
@@ -82,7 +84,7 @@ func start(t testing.TB, unshared int) *Net {
 	t.Helper()
 	NeedRoot(t, "to make a network namespace")
 	n := &Net{t: t, Mux: http.NewServeMux(), seen: map[Event][]string{}}
-	Need(t, onSpareThread(func() (err error) {
+	Need(t, osthread.Spare(func() (err error) {
 		if err = unix.Unshare(unshared); err == nil {
 			n.namespace, err = os.Open("/proc/thread-self/ns/net")
 		}
@@ -134,20 +136,11 @@ func (n *Net) closeAtEnd(closer io.Closer) { n.t.Cleanup(func() { _ = closer.Clo
 
 // inside opens a socket in the namespace, where it stays whichever thread uses it.
 func inside[T any](n *Net, open func(network, address string) (T, error), network, address string) (socket T, err error) {
-	err = onSpareThread(func() (err error) {
+	err = osthread.Spare(func() (err error) {
 		if err = unix.Setns(int(n.namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			socket, err = open(network, address)
 		}
 		return err
 	})
 	return socket, err
-}
-
-func onSpareThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		done <- work()
-	}()
-	return <-done
 }
