@@ -18,13 +18,10 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/provider"
 )
 
-// version is set by the linker.
-var version = "dev"
-
 func main() {
 	tune()
-	if strings.HasPrefix(filepath.Base(os.Args[0]), "sandboxctl") {
-		os.Exit(cli.Main(version, os.Args[1:]))
+	if strings.HasPrefix(strings.ToLower(filepath.Base(os.Args[0])), "sandboxctl") {
+		os.Exit(cli.Main(version(), os.Args[1:]))
 	}
 	debug := flag.Bool("debug", false, "wait for Terraform to attach, for use with a debugger")
 	flag.Parse()
@@ -32,7 +29,7 @@ func main() {
 	if *debug {
 		options = append(options, tf6server.WithManagedDebug())
 	}
-	server := provider.NewServer(version)
+	server := provider.NewServer(version())
 	err := tf6server.Serve("registry.terraform.io/sandbox-iac/sandbox", func() tfprotov6.ProviderServer { return server }, options...)
 	if err = errors.Join(err, server.(io.Closer).Close()); err != nil { // NewServer says that it is one
 		log.Fatal(err)
