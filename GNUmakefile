@@ -14,10 +14,10 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
 
-.PHONY: build agent install demo test test-vm bench lint cross fmt clean
+.PHONY: build agent install dist release demo test test-vm bench lint cross fmt clean
 
 build: agent
-	go build -tags embedagent -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
+	go build -tags embedagent -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
 	@ln -sf $(NAME) "$(BIN)/sandboxctl"
 
 agent: $(AGENT)/identity
@@ -37,6 +37,14 @@ install: build
 		install -m 755 "$(BIN)/$(NAME)" "$$dir/$(NAME)_v$(VERSION)" && echo "installed in $$dir" || exit; \
 	done
 	@mkdir -p "$(CTL_DIR)" && install -m 755 "$(BIN)/$(NAME)" "$(CTL_DIR)/sandboxctl" && echo "installed $(CTL_DIR)/sandboxctl"
+
+# The files of a release, unsigned. TARGETS=linux_amd64,darwin_arm64 builds only those.
+dist: agent
+	@scripts/tools.sh dist
+	sed '$(if $(TARGETS),s/targets: .*/targets: [$(TARGETS)]/)' .goreleaser.yaml | \
+		VERSION=$(VERSION) goreleaser release --config - --clean --snapshot --skip sign --parallelism 1 --timeout 3h
+	@rm -rf dist && mkdir dist && mv bin/goreleaser/*.zip bin/goreleaser/*_SHA256SUMS dist
+	@cp terraform-registry-manifest.json dist/$(NAME)_$(VERSION)_manifest.json
 
 demo:
 	@scripts/tools.sh demo
@@ -72,4 +80,4 @@ fmt:
 	golangci-lint fmt
 
 clean:
-	rm -rf bin $(AGENT)
+	rm -rf bin dist $(AGENT)

@@ -166,6 +166,7 @@ vm)
   from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
   [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
   ;;
+dist) from_conda goreleaser goreleaser=2.11.2 ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
   echo "usage: $0 demo|test|cluster|bench|vm|lint" >&2
