@@ -22,7 +22,7 @@ func newImage() datasource.DataSource {
 		name:        "sandbox_image",
 		description: "Resolves an image's tag on every plan, so that a snapshot can follow it.",
 		attributes: tfschema.Attributes{
-			"reference": tfschema.Required.String("Any value of an `image` argument."),
+			"reference": tfschema.Required.String("The image to resolve. " + tfschema.ImageDescription),
 			"digest":    tfschema.Computed.String("What the reference means now. For a multi-platform image, the digest of its index."),
 			"image":     tfschema.Computed.String("The reference, pinned to that digest."),
 		},

@@ -28,7 +28,7 @@ func processAttributes() tfschema.Attributes {
 	return tfschema.ProcessAttributes().With(tfschema.Attributes{
 		"container":  tfschema.Computed.String("`main`, or the name of a sidecar."),
 		"command":    tfschema.Computed.String("The start of its command."),
-		"started_at": tfschema.Computed.String("When it started."),
+		"started_at": tfschema.Computed.String("When the process started, in RFC 3339."),
 	})
 }
 

@@ -24,7 +24,7 @@ func newInstances() datasource.DataSource {
 		description: "The instances of every stack on the provider's driver, oldest first.",
 		attributes: tfschema.Attributes{
 			"labels":    tfschema.Optional.StringMap(filterDescription),
-			"ids":       tfschema.Computed.Strings("Their IDs."),
+			"ids":       tfschema.Computed.Strings("The `id` of each of `instances`."),
 			"instances": tfschema.Computed.Objects("The instances.", instanceAttributes(tfschema.Computed)),
 		},
 		validate: func(m instancesModel, d *tfschema.Decoder) { d.Labels(m.Labels) },

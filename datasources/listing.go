@@ -20,7 +20,7 @@ func listingAttributes() tfschema.Attributes {
 	return tfschema.Attributes{
 		"bucket": tfschema.AddressAttributes()["bucket"],
 		"labels": tfschema.Optional.StringMap(filterDescription),
-		"names":  tfschema.Computed.Strings("Their names, in order."),
+		"names":  tfschema.Computed.Strings("The name of each one listed, in order."),
 	}
 }
 

@@ -33,7 +33,7 @@ func versionAttributes() tfschema.Attributes {
 	return tfschema.Attributes{
 		"digest":     tfschema.Computed.String("The digest of the version's manifest."),
 		"image":      tfschema.Computed.String("A reference to the version, for any `image` argument."),
-		"created_at": tfschema.Computed.String("When the name moved to the version."),
+		"created_at": tfschema.Computed.String("When the name moved to the version, in RFC 3339."),
 	}
 }
 
@@ -49,7 +49,7 @@ func newSnapshot() datasource.DataSource {
 		description: "A snapshot or alias that a stack has published in a bucket.",
 		attributes: tfschema.EntryAttributes(tfschema.Computed).With(tfschema.VersionAttributes()).With(tfschema.IsolaExportAttributes()).With(tfschema.Attributes{
 			"digest":   tfschema.Defaulted.String("The version to read. Default: the one that the name stands for."),
-			"platform": tfschema.Computed.String("What the version was baked for."),
+			"platform": tfschema.Computed.String("What the version was baked for, such as `linux/amd64`."),
 			"versions": tfschema.Computed.Objects("The versions that the bucket keeps, newest first.", versionAttributes()),
 		}),
 		validate: snapshotModel.validate,

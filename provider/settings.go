@@ -40,11 +40,12 @@ func (p *sandboxProvider) Schema(_ context.Context, _ provider.SchemaRequest, re
 	password := tfschema.Required.String("The password or token.")
 	password.Sensitive = true
 	resp.Schema = schema.Schema{
-		MarkdownDescription: "Declares sandbox templates and pre-warmed snapshots, and runs commands in sandboxes.",
+		MarkdownDescription: "Bakes pre-warmed snapshots, publishes templates and network policies, and runs commands in sandboxes for untrusted code. " +
+			"Sandboxes run on Linux with `runc`, which needs no daemon and no root, or on Docker, Kubernetes or Isola. It needs Terraform or OpenTofu 1.11 or later.",
 		Attributes: map[string]schema.Attribute{
-			"driver":   optional.String("Where sandboxes run: `" + strings.Join(engine.Drivers, "`, `") + "`. Also `SANDBOX_DRIVER`."),
+			"driver":   optional.String("Where sandboxes run: `" + strings.Join(engine.Drivers, "`, `") + "`. Also `SANDBOX_DRIVER`. Default: `local` on Linux, else `docker`."),
 			"bucket":   optional.String("The default of every `bucket` argument. Also `SANDBOX_BUCKET`. Default: a directory under `data_dir`."),
-			"data_dir": optional.String("Where the provider keeps its files. Only its `cache` directory is disposable. Also `SANDBOX_DATA_DIR`. Default: under the user's data directory."),
+			"data_dir": optional.String("Where the provider keeps its files. Only its `cache` directory is disposable. Also `SANDBOX_DATA_DIR`. Default: `terraform-provider-sandbox` under `$XDG_DATA_HOME`, else under `~/.local/share` on Linux, `~/Library/Application Support` on macOS and `%LocalAppData%` on Windows."),
 			"local": optional.Object("Settings of the local driver.", tfschema.Attributes{
 				"runtime":                 optional.String("The name or path of `runc` or `crun`. Also `SANDBOX_RUNTIME`. Default: the first that works."),
 				"allow_unenforced_limits": optional.Bool("Run, with a warning, where CPU, memory and process limits cannot be enforced. Also `SANDBOX_ALLOW_UNENFORCED_LIMITS`. Default `false`."),

@@ -34,8 +34,8 @@ type startedInstance struct {
 
 func startedInstanceAttributes() tfschema.Attributes {
 	return originAttributes("the sandbox").With(tfschema.InstanceAttributes(tfschema.Computed)).With(tfschema.Attributes{
-		"warm_pool":      tfschema.Optional.String("The `name` of a `sandbox_warm_pool` to claim from. Set one of `template`, `image` and `warm_pool`."),
-		"labels":         tfschema.Optional.StringMap("Tags that listings filter by."),
+		"warm_pool":      tfschema.Optional.String("The `name` of a `sandbox_warm_pool` to claim from, on Kubernetes. Set one of `template`, `image` and `warm_pool`."),
+		"labels":         tfschema.Optional.StringMap("Tags for `data.sandbox_instances` and `sandboxctl ls` to filter by."),
 		"wait_for_ready": tfschema.Optional.Bool("Wait until the template's `ready` script passes. Default `true`."),
 	})
 }
@@ -64,8 +64,11 @@ func (r *instance) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 	resp.Schema = startedInstanceAttributes().With(tfschema.Attributes{
 		"snapshot_on_termination": tfschema.Optional.Object(
 			"A snapshot to publish the sandbox's files under when it is destroyed or replaced. Expiry then keeps the files until that happens.", terminationAttributes()),
-		"timeouts": timeouts.Attributes(ctx, timeouts.Opts{Create: true, Delete: true}),
-	}).Resource("A running sandbox that outlives the apply. One that has expired or died is planned anew.")
+		"timeouts": timeoutsAttribute(ctx, timeouts.Opts{
+			CreateDescription: "How long the sandbox may take to start and get ready.",
+			DeleteDescription: "How long its deletion may take, `snapshot_on_termination` included. A change counts once it has been applied.",
+		}),
+	}).Resource("A running sandbox that outlives the apply. A change of its template or policy replaces it, and one that has expired or died is planned anew.")
 }
 
 func (m instanceModel) decode(ctx context.Context, diags *diag.Diagnostics) (job engine.InstanceJob, known bool) {

@@ -17,8 +17,8 @@ type origin struct {
 func originAttributes(of string) tfschema.Attributes {
 	return tfschema.Attributes{
 		"template":       tfschema.Optional.String("The template of " + of + ". " + tfschema.TemplateDescription),
-		"image":          tfschema.Optional.String("The image of " + of + ", in place of a template."),
-		"network_policy": tfschema.Optional.String("A policy in place of the template's. " + tfschema.PolicyDescription),
+		"image":          tfschema.Optional.String("The image of " + of + ", in place of a template. " + tfschema.ImageDescription),
+		"network_policy": tfschema.Optional.String("What " + of + " may reach, in place of its template's policy. " + tfschema.PolicyDescription),
 	}
 }
 

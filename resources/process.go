@@ -45,11 +45,11 @@ func (r *process) Schema(_ context.Context, _ resource.SchemaRequest, resp *reso
 	resp.Schema = tfschema.CommandAttributes("").With(tfschema.ProcessAttributes()).With(tfschema.SecretsAttributes("the process", true)).With(tfschema.Attributes{
 		"instance":         tfschema.Required.String(tfschema.InstanceDescription),
 		"container":        optional.String(tfschema.ContainerDescription),
-		"ready":            optional.String("A script that is retried until it passes, for up to the template's `startup_timeout_seconds`."),
+		"ready":            optional.String("A script that the apply waits for. It is retried until it passes, for up to the template's `startup_timeout_seconds`."),
 		"restart":          optional.Bool("Plan the process anew once it has exited. Default `false`."),
 		"triggers":         optional.StringMap("Values whose change replaces the process."),
 		"stdin":            optional.String("Text for standard input. Without it, input stays open for `sandboxctl attach`."),
-		"allow_failure":    optional.Bool("Do not fail the apply when the process has already failed by its end. Default `false`."),
+		"allow_failure":    optional.Bool("Do not fail the apply when the process fails as it starts, or before `ready` passes. Default `false`."),
 		"max_output_bytes": optional.Int64("How much of the end of each stream to keep. Default 1 MiB, at most 2 MiB."),
 		"stdout":           tfschema.Computed.String("The end of standard output, as of the last refresh."),
 		"stderr":           tfschema.Computed.String("The end of standard error, as of the last refresh."),

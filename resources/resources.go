@@ -5,9 +5,7 @@ package resources
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"time"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -100,17 +98,4 @@ func (b *ephemeralBase) Metadata(_ context.Context, _ ephemeral.MetadataRequest,
 
 func (b *ephemeralBase) Configure(_ context.Context, req ephemeral.ConfigureRequest, _ *ephemeral.ConfigureResponse) {
 	b.engine, _ = req.ProviderData.(*engine.Engine)
-}
-
-// A timeoutReader is one of the methods of timeouts.Value.
-type timeoutReader func(context.Context, time.Duration) (time.Duration, diag.Diagnostics)
-
-// withTimeout applies a value of the timeouts attribute. There is no limit by default.
-func withTimeout(ctx context.Context, diags *diag.Diagnostics, name string, read timeoutReader) (context.Context, context.CancelFunc) {
-	limit, problems := read(ctx, 0)
-	diags.Append(problems...)
-	if limit <= 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took over the %s of timeouts.%s; raise that", limit, name))
 }

@@ -69,7 +69,7 @@ type checkModel struct {
 func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	optional, computed := tfschema.Optional, tfschema.Computed
 	check := tfschema.CommandAttributes("64 KiB").With(tfschema.Attributes{
-		"name":    tfschema.Required.String("The key in `results`."),
+		"name":    tfschema.Required.String("Its key in `results`, which no other step or check has."),
 		"secrets": optional.Strings("The keys of `secrets_wo` and `secret_files_wo` that it gets. Default: none."),
 	})
 	step := check.With(tfschema.FilesAttributes()).With(tfschema.Attributes{
@@ -81,7 +81,7 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 	})
 	resp.Schema = tfschema.EntryAttributes(optional).With(tfschema.LimitsAttributes(optional, "each step")).With(tfschema.VersionAttributes()).
 		With(tfschema.SecretsAttributes("the steps and checks that list them", true)).With(tfschema.IsolaExportAttributes()).With(tfschema.Attributes{
-		"image": tfschema.Defaulted.String("As an argument, the image to start from. As an attribute, always the finished snapshot, " +
+		"image": tfschema.Defaulted.String("As an argument, the image to start from; set one of `image`, `template` and `instance`. As an attribute, always the finished snapshot, " +
 			"as a reference by digest for any `image` argument."),
 		"template":       optional.String("The template to start from. " + tfschema.TemplateDescription),
 		"instance":       optional.String("The `id` of a `sandbox_instance` whose files to start from. It is captured once for each ID and `triggers`."),
@@ -89,17 +89,17 @@ func (r *snapshot) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 		"steps":          optional.Objects("What to do, in order. Each step runs on a writable root, as root unless it has a `user`, and is cached.", step),
 		"checks":         optional.Objects("Commands that must pass before the name moves. Each runs in a fresh restore, under the whole template, with no network.", check),
 		"env":            optional.StringMap("Variables for every step, which the image keeps."),
-		"triggers":       optional.StringMap("Values whose change resolves the base's tag again and reruns every step."),
+		"triggers":       optional.StringMap("Values whose change resolves the base's tag and every git ref again, and reruns every step."),
 		"platform":       tfschema.Defaulted.String("`linux/amd64` or `linux/arm64`. Default: the driver's at the first bake."),
-		"network_policy": optional.String("What the steps may reach. Default: nothing. " + tfschema.PolicyDescription),
+		"network_policy": optional.String("What the steps may reach, whatever the template's policy. Default: nothing. " + tfschema.PolicyDescription),
 		"keep_versions":  optional.Int64("How many of the newest versions stay, the current one included. Default 3."),
 		"keep_days":      optional.Int64("How long a version stays after it is superseded. Default 7. One that a template or alias in the bucket uses always stays."),
-		"compression":    optional.String("`zstd` (the default) or `gzip`, for the layers that steps add."),
-		"timeouts":       timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
+		"compression":    optional.String("`zstd` (the default) or `gzip`, for the layers that steps add. Docker before 23 pulls only `gzip`."),
+		"timeouts":       timeoutsAttribute(ctx, timeouts.Opts{CreateDescription: "How long the first bake may take.", UpdateDescription: "How long a later bake may take."}),
 
 		"base_image": computed.String("The image that the snapshot starts from, as it was written."),
 		"digest":     computed.String("The digest of the snapshot's manifest."),
-		"status":     computed.String("`ready`; or, after a refresh, `moved` or `incomplete`, which the next apply repairs."),
+		"status":     computed.String("`ready`. A refresh may find `moved` (the name stands for another version) or `incomplete` (a blob is gone), which the next apply repairs."),
 		"inputs":     computed.StringMap("A hash of each entry of `files`, by `STEP:PATH`, so that a plan names what was edited."),
 		"step_keys":  computed.StringMap("The cache key of each step, so that a plan shows which steps will run."),
 	}).Resource("An image baked from steps, checked, and published under a name in a bucket.")

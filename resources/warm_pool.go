@@ -50,18 +50,18 @@ func (r *warmPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *r
 	replicas := tfschema.Defaulted.Int64("How many sandboxes to keep warm. With 0, each claim starts one. Default 1.")
 	replicas.Default = int64default.StaticInt64(1)
 	resp.Schema = tfschema.Attributes{
-		"name":     tfschema.Required.String("The name of the SandboxWarmPool, which claims give."),
+		"name":     tfschema.Required.String("The name of the SandboxWarmPool, which claims give. Up to 50 characters."),
 		"template": tfschema.Required.String("The template of its sandboxes. An edit replaces those that are unclaimed. " + tfschema.TemplateDescription),
 		"replicas": replicas,
 		"ingress_from": tfschema.Optional.Object("The pods that may connect to the sandboxes, such as Agent Sandbox's router. Default: none.", tfschema.Attributes{
 			"pod_labels":       tfschema.Optional.StringMap("Labels that those pods have."),
-			"namespace_labels": tfschema.Optional.StringMap("Labels that their namespace has. Default: they are in the pool's."),
+			"namespace_labels": tfschema.Optional.StringMap("Labels that those pods' namespace has. Default: the pods are in the pool's namespace."),
 		}),
-		"timeouts":       timeouts.Attributes(ctx, timeouts.Opts{Create: true, Update: true}),
-		"id":             tfschema.Computed.String("The pool's name, after that of its cluster and namespace."),
+		"timeouts":       timeoutsAttribute(ctx, timeouts.Opts{CreateDescription: "How long a new pool may take to get ready.", UpdateDescription: "How long a changed pool may take to get ready."}),
+		"id":             tfschema.Computed.String("The pool's ID, which also names its cluster and namespace."),
 		"spec":           tfschema.Computed.String("The template that its unclaimed sandboxes have."),
-		"ready_replicas": tfschema.Computed.Int64("How many of them are ready."),
-		"up_to_date":     tfschema.Computed.Bool("False when the provider's settings for pods have changed since, which plans an update."),
+		"ready_replicas": tfschema.Computed.Int64("How many unclaimed sandboxes of the current template are ready."),
+		"up_to_date":     tfschema.Computed.Bool("False when the provider's settings for pods have changed since the last apply, which plans an update."),
 	}.Resource("Sandboxes that are started ahead of time, on Kubernetes with Agent Sandbox, for `sandbox_instance` and that project's clients to claim.")
 }
 

@@ -61,6 +61,14 @@ var (
 	Defaulted = Mode{optional: true, computed: true}
 )
 
+// advice is the part of a description that concerns only whoever sets the attribute.
+func (m Mode) advice(text string) string {
+	if m == Computed {
+		return ""
+	}
+	return " " + text
+}
+
 // String makes a string attribute.
 func (m Mode) String(description string) schema.StringAttribute {
 	return schema.StringAttribute{Required: m.required, Optional: m.optional, Computed: m.computed, MarkdownDescription: description}

@@ -27,15 +27,15 @@ func CommandAttributes(defaultOutput string) Attributes {
 	return Attributes{
 		"run":              Optional.String("A script for `/bin/sh -e`, with `pipefail` where that shell has it. Set one of `run`, `argv` and `code`."),
 		"argv":             Optional.Strings("A program and its arguments, passed exactly, with no shell."),
-		"code":             Optional.String("Text for the template's `interpreter`."),
+		"code":             Optional.String("Source code for the template's `interpreter` to run."),
 		"shell":            Optional.String("Another shell for `run`, such as `/bin/bash`."),
 		"env":              Optional.StringMap("Variables for this command alone. Values are literal, except that `$PATH` inside `PATH` stands for the earlier value."),
 		"cwd":              Optional.String("An absolute directory to run in, which must exist. Default: the working directory."),
-		"user":             Optional.String("`NAME`, `UID` or either with `:GROUP`."),
+		"user":             Optional.String("Whom to run as: `NAME`, `UID` or either with `:GROUP`. Default: the sandbox's user, or root in a snapshot's step."),
 		"stdin":            Optional.String("Text for standard input."),
-		"timeout_seconds":  Optional.Int64("Kills the command and all that it started after this long, and keeps the output so far."),
+		"timeout_seconds":  Optional.Int64("Kills the command and all that it started after this long, and keeps the output so far. Default: the template's `command_timeout_seconds` for a command or check, else none."),
 		"allow_failure":    Optional.Bool("Record a non-zero exit or a timeout instead of failing. Default `false`."),
-		"max_output_bytes": Optional.Int64("How much of each stream to keep. Default " + defaultOutput + ", at most 16 MiB."),
+		"max_output_bytes": Optional.Int64("How much of `stdout`, and of `stderr`, to keep. Default " + defaultOutput + ", at most 16 MiB."),
 	}
 }
 
@@ -71,9 +71,9 @@ type Files struct {
 // FilesAttributes is the schema of Files.
 func FilesAttributes() Attributes {
 	return Attributes{
-		"files":        Optional.StringMap("Sandbox path to a local file, or to a directory whose contents land there. Editing one is a change."),
+		"files":        Optional.StringMap("Local files to send first. A key is an absolute path in the sandbox, and its value a local file, or a directory whose contents land there. Editing one is a change."),
 		"excludes":     Optional.Strings("`.dockerignore` patterns for the directories in `files`. Terraform's state, plans and automatic variable files are always left out."),
-		"inline_files": Optional.StringMap("Sandbox path to text."),
+		"inline_files": Optional.StringMap("Files to write first. A key is an absolute path in the sandbox, and its value the text."),
 	}
 }
 

@@ -20,10 +20,10 @@ type Instance struct {
 func InstanceAttributes(id Mode) Attributes {
 	return Attributes{
 		"id":         id.String("The sandbox's ID, which also names its driver and host."),
-		"status":     Computed.String("`running`, `exited` (its command has), `expired`, `stopped` or `failed`."),
-		"created_at": Computed.String("When the sandbox started."),
-		"expires_at": Computed.String("When its lifetime ends, or null."),
-		"spec":       Computed.String("The template that it was started from."),
+		"status":     Computed.String("`running`; `exited`, once its `command` has; `expired`, with its files kept for a termination snapshot; `stopped`, after that snapshot failed; or `failed`, when it was killed or lost."),
+		"created_at": Computed.String("When the sandbox started, in RFC 3339."),
+		"expires_at": Computed.String("When the sandbox's lifetime ends, in RFC 3339. Null if it has no limit."),
+		"spec":       Computed.String("The template that the sandbox was started from, as canonical JSON."),
 	}
 }
 
@@ -47,9 +47,9 @@ type Process struct {
 func ProcessAttributes() Attributes {
 	return Attributes{
 		"id":        Computed.String("The process's ID, for `sandboxctl logs`, `attach` and `kill`."),
-		"pid":       Computed.Int64("Its number inside the container."),
-		"running":   Computed.Bool("Whether it is running."),
-		"exit_code": Computed.Int64("Null while it runs; -1 after a timeout, 128+N after signal N."),
+		"pid":       Computed.Int64("The process's number inside the container."),
+		"running":   Computed.Bool("Whether the process is running."),
+		"exit_code": Computed.Int64("Null while the process runs; -1 after a timeout, 128+N after signal N."),
 	}
 }
 

@@ -41,16 +41,16 @@ type Policy struct {
 
 // PolicyAttributes is the schema of Policy.
 func PolicyAttributes(mode Mode) Attributes {
-	ports := mode.Strings("The ports that everything allowed is limited to. Default: all.")
+	ports := mode.Strings("The TCP ports that everything allowed is limited to. Default: all.")
 	ports.ElementType = types.Int64Type
 	return AddressAttributes().With(Attributes{
 		"description":           mode.String("Free text for readers of the bucket."),
-		"allow_internet_egress": mode.Bool("Allow all but private, loopback, link-local and cloud metadata addresses."),
-		"allowed_egress_cidrs":  mode.Strings("Address ranges to allow, which may be private."),
-		"allowed_domains":       mode.Strings("Names to allow, as `example.com` or `*.example.com`. Only an exact name may lead to a private address."),
+		"allow_internet_egress": mode.Bool("Allow every public address, and lookups of any name. Private, loopback, link-local and cloud metadata addresses stay closed."),
+		"allowed_egress_cidrs":  mode.Strings("Address ranges to allow, such as `10.20.0.0/16`. They may be private, and make no name resolve."),
+		"allowed_domains":       mode.Strings("Names to allow: `example.com` is that name alone, and `*.example.com` every name below it. Only an exact name may lead to a private address."),
 		"allowed_ports":         ports,
 		"nameservers":           mode.Strings("The resolvers to ask about allowed names. Default: the host's."),
-		"allow_cluster_dns":     mode.Bool("Allow a cluster's own resolver. The local driver has none, so there it allows nothing."),
+		"allow_cluster_dns":     mode.Bool("Allow the cluster's own resolver. The local and Docker drivers have none, so there it allows nothing."),
 		"allow_ipv6_egress":     mode.Bool("Let the other arguments apply to IPv6 too."),
 		"spec":                  Computed.String("The policy as canonical JSON, for any `network_policy` argument."),
 	})

@@ -35,12 +35,12 @@ type Result struct {
 func ResultAttributes() Attributes {
 	return Attributes{
 		"stdout":            Computed.String("Standard output, as valid UTF-8. Past `max_output_bytes`, its head and tail with a note between them."),
-		"stderr":            Computed.String("Standard error, in the same way."),
-		"exit_code":         Computed.Int64("The exit code: -1 after a timeout, 128+N after signal N."),
+		"stderr":            Computed.String("Standard error, as valid UTF-8, and cut as `stdout` is."),
+		"exit_code":         Computed.Int64("The exit code: -1 after a timeout, 128+N after signal N, 127 for a program that is not there."),
 		"success":           Computed.Bool("Whether the exit code is 0."),
 		"timed_out":         Computed.Bool("Whether the timeout killed the command."),
 		"duration_seconds":  schema.NumberAttribute{Computed: true, MarkdownDescription: "How long the command ran."},
-		"truncated":         Computed.Bool("Whether either stream was cut."),
+		"truncated":         Computed.Bool("Whether `stdout` or `stderr` was cut to `max_output_bytes`."),
 		"denied_hosts":      Computed.Strings("The names and addresses that the sandbox was refused while the command ran."),
 		"limit_exceeded":    Computed.String("`memory` or `max_processes` if a command that failed ran into that limit, else null."),
 		"stdout_size_bytes": Computed.Int64("The size of all standard output."),

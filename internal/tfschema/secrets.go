@@ -20,8 +20,8 @@ type Secrets struct {
 
 // SecretsAttributes is the schema of Secrets. An ephemeral resource stores nothing, and may not be writeOnly.
 func SecretsAttributes(forWhom string, writeOnly bool) Attributes {
-	const promise = " Values are masked in output and never stored, and changing one reruns nothing."
-	env := Optional.StringMap("Secret variables for " + forWhom + "." + promise)
+	const promise = " Values have at least 6 bytes, are masked in output and are never stored, so changing one plans nothing."
+	env := Optional.StringMap("Secret environment variables for " + forWhom + "." + promise)
 	files := Optional.StringMap("Secret files for " + forWhom + ", as path to content. They are there only while the command runs." + promise)
 	env.Sensitive, env.WriteOnly, files.Sensitive, files.WriteOnly = true, writeOnly, true, writeOnly
 	return Attributes{"secrets_wo": env, "secret_files_wo": files}

@@ -77,11 +77,14 @@ type Container struct {
 	Limits
 }
 
+// ImageDescription words the forms of every image argument.
+const ImageDescription = "A registry reference, `oci-layout:PATH[:TAG]`, `docker-archive:PATH[:NAME:TAG]` or a snapshot's `image`."
+
 func containerAttributes(mode Mode, defaultCommand string) Attributes {
 	return LimitsAttributes(mode, "the container").With(Attributes{
-		"image":   mode.String("A registry reference, `oci-layout:PATH[:TAG]`, `docker-archive:PATH` or a snapshot's `image`."),
-		"command": mode.Strings("The argument list to start. Default: " + defaultCommand + "."),
-		"env":     mode.StringMap("Variables laid over the image's. A null value deletes an inherited one."),
+		"image":   mode.String("The container's image. " + ImageDescription),
+		"command": mode.Strings("The argument list to start." + mode.advice("Default: "+defaultCommand+".")),
+		"env":     mode.StringMap("Variables laid over the image's. `$PATH` inside `PATH` stands for the earlier value." + mode.advice("A null value deletes an inherited one.")),
 	})
 }
 
@@ -94,16 +97,16 @@ func TemplateAttributes(mode Mode) Attributes {
 	return containerAttributes(mode, "none, so the sandbox idles").With(Attributes{
 		"ready":                   mode.String("A script that is retried until it passes, before anything else runs."),
 		"interpreter":             mode.Strings("What runs `code`, such as `[\"python3\", \"-c\"]`. The code is the last argument after a flag like `-c`, and otherwise a file."),
-		"user":                    mode.String("`NAME`, `UID` or either with `:GROUP`. Default: the image's."),
-		"working_dir":             mode.String("An absolute directory that is created and always writable. Default: the image's, else `/workspace`."),
-		"read_only_root":          mode.Bool("Allow writes only in `working_dir` and `/tmp`. Default `false`."),
-		"allow_execute":           mode.Bool("With `false`, the sandbox takes files but no commands. Default `true`."),
-		"lifetime_seconds":        mode.Int64("How long a sandbox lives. 0 removes an inherited limit."),
-		"startup_timeout_seconds": mode.Int64("How long `ready` is retried. Default 90."),
-		"command_timeout_seconds": mode.Int64("The default `timeout_seconds` of commands and checks. 0 removes an inherited one."),
-		"network_policy":          mode.String("What the sandbox may reach. Default: nothing. " + PolicyDescription),
-		"isola_snapshot_name":     mode.String("A snapshot that Isola has taken, to restore over `image`, which must be the one that it was taken on. For the isola driver only. An empty string removes an inherited one."),
-		"sidecars":                mode.ObjectMap("Further containers that share localhost, by name. A null value deletes an inherited one.", sidecarAttributes(mode)),
+		"user":                    mode.String("Whom commands run as: `NAME`, `UID` or either with `:GROUP`." + mode.advice("Default: the image's.")),
+		"working_dir":             mode.String("An absolute directory that is created and always writable." + mode.advice("Default: the image's, else `/workspace`.")),
+		"read_only_root":          mode.Bool("Whether only `working_dir` and `/tmp` are writable." + mode.advice("Default `false`.")),
+		"allow_execute":           mode.Bool("With `false`, the sandbox takes files but no commands." + mode.advice("Default `true`.")),
+		"lifetime_seconds":        mode.Int64("How long until a sandbox removes itself." + mode.advice("Default: no limit. 0 removes an inherited one.")),
+		"startup_timeout_seconds": mode.Int64("How long `ready` is retried." + mode.advice("Default 90.")),
+		"command_timeout_seconds": mode.Int64("The default `timeout_seconds` of commands and checks." + mode.advice("0 removes an inherited one.")),
+		"network_policy":          mode.String("What the sandbox may reach." + mode.advice("Default: nothing. "+PolicyDescription)),
+		"isola_snapshot_name":     mode.String("A snapshot that Isola has taken, to restore over `image`, which must be the one that it was taken on. For the isola driver only." + mode.advice("An empty string removes an inherited one.")),
+		"sidecars":                mode.ObjectMap("Further containers that share localhost, by name."+mode.advice("A null value deletes an inherited one."), sidecarAttributes(mode)),
 		"spec":                    Computed.String("The complete template as canonical JSON, for any `template` or `extends` argument."),
 	})
 }
