@@ -1,0 +1,2 @@
+# By its name in the provider's namespace:
+terraform import sandbox_warm_pool.python python
