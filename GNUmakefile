@@ -14,7 +14,7 @@ export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
 
-.PHONY: build agent install dist release demo test test-vm bench lint cross fmt clean
+.PHONY: build agent install dist release docs demo test test-install test-vm bench lint cross fmt clean
 
 build: agent
 	go build -tags embedagent -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
@@ -46,6 +46,16 @@ dist: agent
 	@rm -rf dist && mkdir dist && mv bin/goreleaser/*.zip bin/goreleaser/*_SHA256SUMS dist
 	@cp terraform-registry-manifest.json dist/$(NAME)_$(VERSION)_manifest.json
 
+# Signs those files and publishes them on GitHub. The release workflow runs it.
+release: agent
+	@git tag --points-at HEAD | grep -qxF 'v$(VERSION)' || { echo 'this commit lacks the tag v$(VERSION); tag it, or correct VERSION in GNUmakefile' >&2; exit 1; }
+	@scripts/tools.sh dist
+	GORELEASER_CURRENT_TAG=v$(VERSION) goreleaser release --clean
+
+docs:
+	@scripts/tools.sh docs
+	scripts/reference.sh write
+
 demo:
 	@scripts/tools.sh demo
 	@$(MAKE) --no-print-directory install PLUGIN_DIR="$(CURDIR)/.demo/plugins"
@@ -54,6 +64,13 @@ demo:
 test:
 	@scripts/tools.sh test
 	@scripts/test.sh
+
+# Not part of CI: it compiles the provider in several ways. All but the archive are of the last commit.
+test-install:
+	@scripts/tools.sh install
+	@scripts/debian-base.sh "$(CURDIR)/.tools/debian"
+	@$(MAKE) --no-print-directory dist TARGETS=$(PLATFORM)
+	VERSION=$(VERSION) go test -tags install -count=1 -timeout 2h -v -run '^TestInstall$$/$(PART)' ./internal/e2e
 
 # Not part of CI: without KVM it takes many minutes.
 test-vm:
@@ -70,6 +87,10 @@ lint: cross
 	@scripts/tools.sh lint
 	go vet ./...
 	golangci-lint run
+	@scripts/tools.sh workflows
+	actionlint
+	@scripts/tools.sh docs
+	scripts/reference.sh check
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what `make demo`, `make test`, `make test-vm` or `make lint` lacks. Debian's packages
-# go on the system where root or sudo allows, and everything else goes under .tools.
+# Installs what a make target lacks. Debian's packages go on the system where root or sudo allows,
+# and everything else goes under .tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 TOOLS=$PWD/.tools
@@ -64,6 +64,7 @@ from_conda() {
 }
 
 terraform() { from_conda terraform terraform=1.15.5; }
+terraform_latest() { from_conda terraform-latest terraform=1.15.5 terraform; } # for actions, whatever is on PATH
 tofu() { from_conda tofu opentofu=1.11.5; }
 
 runtime() {
@@ -131,6 +132,13 @@ cluster() {
 
 debian_base() { from_debian mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; }
 
+reference() {
+  terraform_latest
+  have tfplugindocs && return
+  warn "installing tfplugindocs"
+  GOBIN=$TOOLS/bin go install github.com/hashicorp/terraform-plugin-docs/cmd/tfplugindocs@v0.25.0
+}
+
 case ${1-} in
 demo)
   runtime
@@ -149,7 +157,7 @@ test)
   docker_daemon
   cluster
   terraform
-  from_conda terraform-latest terraform=1.15.5 terraform # for actions, whatever is on PATH
+  terraform_latest
   tofu
   ;;
 cluster) cluster ;;
@@ -166,10 +174,20 @@ vm)
   from_debian qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs busybox:busybox-static
   [ "$(id -u)" = 0 ] || from_debian newuidmap:uidmap
   ;;
+install)
+  runtime
+  debian_base
+  from_debian git:git unzip:unzip
+  from_conda terraform-oldest terraform=1.11.2 terraform
+  terraform_latest
+  tofu
+  ;;
+docs) reference ;;
+workflows) from_conda actionlint actionlint=1.7.12 ;;
 dist) from_conda goreleaser goreleaser=2.11.2 ;;
 lint) from_conda golangci-lint golangci-lint=2.12.2 ;;
 *)
-  echo "usage: $0 demo|test|cluster|bench|vm|lint" >&2
+  echo "usage: $0 demo|test|cluster|bench|vm|install|docs|workflows|dist|lint" >&2
   exit 2
   ;;
 esac
