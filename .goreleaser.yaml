@@ -8,7 +8,7 @@ builds:
     # `make dist TARGETS=...` replaces this line.
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64, windows_amd64, windows_arm64]
     env: [CGO_ENABLED=0]
-    tags: [embedagent]
+    tags: ["{{ .Env.BUILD_TAGS }}"]
     flags: [-trimpath]
     ldflags: ["-s -w -X main.linkedVersion={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"

@@ -13,11 +13,13 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
+# GoReleaser reads it too. The second tag leaves Google Cloud Storage's gRPC client out.
+export BUILD_TAGS := embedagent,disable_grpc_modules
 
 .PHONY: build agent install dist release docs demo test test-install test-vm bench lint cross fmt clean
 
 build: agent
-	go build -tags embedagent -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
+	go build -tags $(BUILD_TAGS) -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
 	@ln -sf $(NAME) "$(BIN)/sandboxctl"
 
 agent: $(AGENT)/identity

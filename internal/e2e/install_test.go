@@ -74,13 +74,11 @@ func TestInstall(t *testing.T) {
 // instructions returns the first shell block under a heading of docs/install.md.
 func instructions(t *testing.T, heading string) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(Root(), "docs", "install.md"))
-	Must(t, err)
-	block := regexp.MustCompile("(?s)\n## " + regexp.QuoteMeta(heading) + "\n.*?```sh\n(.*?)```").FindSubmatch(page)
+	block := regexp.MustCompile("(?s)\n## " + regexp.QuoteMeta(heading) + "\n.*?```sh\n(.*?)```").FindStringSubmatch(sourceText(t, "docs/install.md"))
 	if block == nil {
 		t.Fatalf("docs/install.md has no commands under %q", heading)
 	}
-	return string(block[1])
+	return block[1]
 }
 
 func replaced(t *testing.T, script, old, replacement string) string {

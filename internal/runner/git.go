@@ -15,6 +15,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // Git puts checkouts in sandboxes, fetching them on the host.
@@ -82,19 +83,27 @@ func (g Git) CheckOut(ctx context.Context, box *Box, job CheckoutJob) (made Chec
 		if job.SettingsOnly {
 			return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return writeConfig(ctx, repository, job.Path, w) })
 		}
-		if err := g.clear(ctx, box, job, repository); err != nil {
-			return err
-		}
-		return box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
+		return g.place(ctx, box, job, repository)
 	})
 	return made, err
 }
 
-func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, repository *git.Repository) error {
+func (g Git) place(ctx context.Context, box *Box, job CheckoutJob, repository *git.Repository) error {
 	container, err := box.In("")
 	if err != nil {
 		return err
 	}
+	if err := g.clear(ctx, box, container, job, repository); err != nil {
+		return err
+	}
+	err = box.UploadTar(ctx, Destination{}, func(w io.Writer) error { return repository.WriteTar(ctx, w) })
+	if err == nil && !repository.IsShallow() {
+		_ = container.Remove(ctx, path.Join(job.Path, ".git", "shallow")) // there seldom is one
+	}
+	return err
+}
+
+func (g Git) clear(ctx context.Context, box *Box, container driver.Container, job CheckoutJob, repository *git.Repository) error {
 	status, err := g.Inspect(ctx, box, job.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && job.Force:
@@ -103,7 +112,12 @@ func (g Git) clear(ctx context.Context, box *Box, job CheckoutJob, repository *g
 		return checkVacant(ctx, container, repository, job.Path)
 	case err != nil:
 		return err
-	case !job.Force && (status.Dirty || (status.Commit != job.Replaces && status.Commit != repository.Commit())):
+	}
+	orphans, err := repository.Orphans(ctx, container, job.Replaces)
+	switch err = cmp.Or(err, repository.Keep(ctx, container)); {
+	case err != nil:
+		return err
+	case !job.Force && (status.Dirty || orphans || (status.Commit != job.Replaces && status.Commit != repository.Commit())):
 		return fmt.Errorf("the checkout in %s has changes or commits that this resource did not make, and they would be overwritten; "+
 			"save them, then set force = true", job.Path)
 	}
@@ -125,28 +139,20 @@ func removeWithEmptyParents(ctx context.Context, container driver.Container, dir
 
 // eachEntry visits what the repository would write, by its path in the sandbox.
 func eachEntry(ctx context.Context, repository *git.Repository, visit func(string, *tar.Header, io.Reader) error) error {
-	stream, feed := io.Pipe()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		feed.CloseWithError(repository.WriteTar(ctx, feed))
-	}()
-	defer func() {
-		_ = stream.Close()
-		<-written
-	}()
-	for archive := tar.NewReader(stream); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
+	return stream.Pipe(func(w io.Writer) error { return repository.WriteTar(ctx, w) }, func(r io.Reader) error {
+		for archive := tar.NewReader(r); ; {
+			header, err := archive.Next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err == nil {
+				err = visit(path.Join("/", header.Name), header, archive)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = visit(path.Join("/", header.Name), header, archive)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	})
 }
 
 func writeConfig(ctx context.Context, repository *git.Repository, dir string, w io.Writer) error {

@@ -15,7 +15,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
@@ -139,22 +138,6 @@ func (f Files) WriteTar(ctx context.Context, w io.Writer, expected Hashes) error
 	return buffered.Flush()
 }
 
-// WriteFile adds one regular file to a tar that is unpacked at a sandbox's root.
-func WriteFile(archive *tar.Writer, target string, mode, size int64, content io.Reader) error {
-	if err := archive.WriteHeader(newHeader(tar.TypeReg, target, mode, size)); err != nil {
-		return err
-	}
-	written, err := io.CopyBuffer(archive, io.LimitReader(content, size), make([]byte, min(size+1, 256<<10)))
-	if err == nil && written < size {
-		return errors.New("the file shrank while it was read; apply again")
-	}
-	return err
-}
-
-func newHeader(kind byte, target string, mode, size int64) *tar.Header {
-	return &tar.Header{Typeflag: kind, Name: "." + path.Clean(target), Mode: mode, Size: size, ModTime: time.Unix(0, 0)}
-}
-
 // sendLocal hashes what one key brings, and also writes it to archive unless that is nil.
 // The hash covers names, kinds, the executable bit and content, and nothing else.
 func (f Files) sendLocal(ctx context.Context, target string, archive *tar.Writer) (string, error) {
@@ -180,7 +163,7 @@ func (f Files) sendLocal(ctx context.Context, target string, archive *tar.Writer
 // send returns what stands for the entry's content: a hash, or a link's target.
 func (e entry) send(target string, archive *tar.Writer) (string, error) {
 	if e.kind != tar.TypeReg {
-		header := newHeader(e.kind, target, e.mode, 0)
+		header := NewHeader(e.kind, target, e.mode, 0)
 		header.Linkname = e.link
 		if archive == nil {
 			return e.link, nil

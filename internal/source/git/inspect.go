@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // A Sandbox gives the files of a sandbox, as agent.Client does. None of it is trusted.
@@ -100,7 +102,8 @@ func (i inspection) resolve(ctx context.Context, content string) (plumbing.Hash,
 		}
 		loose, err := i.read(ctx, name, maxSmallFile)
 		if errors.Is(err, fs.ErrNotExist) {
-			return i.packedRef(ctx, name)
+			packed, err := i.packedRefs(ctx)
+			return packed[name], err
 		} else if err != nil {
 			return plumbing.ZeroHash, err
 		}
@@ -109,14 +112,15 @@ func (i inspection) resolve(ctx context.Context, content string) (plumbing.Hash,
 	return plumbing.ZeroHash, damaged("HEAD")
 }
 
-func (i inspection) packedRef(ctx context.Context, name string) (plumbing.Hash, error) {
+func (i inspection) packedRefs(ctx context.Context) (map[string]plumbing.Hash, error) {
 	packed, err := i.readOptional(ctx, "packed-refs", maxMetadataBytes)
+	refs := map[string]plumbing.Hash{}
 	for line := range strings.Lines(string(packed)) {
-		if hash, ref, _ := strings.Cut(strings.TrimSpace(line), " "); ref == name && fullHash.MatchString(hash) {
-			return plumbing.NewHash(hash), err
+		if hash, name, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" && fullHash.MatchString(hash) {
+			refs[name] = plumbing.NewHash(hash)
 		}
 	}
-	return plumbing.ZeroHash, err
+	return refs, err
 }
 
 func damaged(what string) error {
@@ -145,18 +149,15 @@ func overLimit(what string, limit int64, unit string) error {
 // walk visits the entries of a directory of the checkout, until visit is done.
 func (i inspection) walk(ctx context.Context, dir string, visit func(*tar.Header, io.Reader) (done bool, err error)) error {
 	ctx, cancel := context.WithCancel(ctx)
-	r, w := io.Pipe()
-	sent := make(chan error, 1)
-	go func() {
-		defer close(sent)
-		err := i.sandbox.Archive(ctx, path.Join(i.dir, dir), &cappedWriter{ctx, w, maxArchiveBytes, overLimit("the directory", maxArchiveBytes>>30, "GiB")})
-		w.CloseWithError(err)
-	}()
-	defer func() {
-		cancel()
-		_ = r.Close()
-		<-sent
-	}()
+	return stream.Pipe(func(w io.Writer) error {
+		return i.sandbox.Archive(ctx, path.Join(i.dir, dir), &cappedWriter{ctx, w, maxArchiveBytes, overLimit("the directory", maxArchiveBytes>>30, "GiB")})
+	}, func(r io.Reader) error {
+		defer cancel() // the sandbox may be silent, so a closed pipe would not end the call
+		return visitEntries(r, visit)
+	})
+}
+
+func visitEntries(r io.Reader, visit func(*tar.Header, io.Reader) (done bool, err error)) error {
 	archive := tar.NewReader(r)
 	// A sparse file is larger than the stream that carries it, so sizes are counted too.
 	for left := int64(maxArchiveBytes); ; {

@@ -6,20 +6,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv/osthread"
 )
 
 // Env is environment variables. An empty value switches off one that the machine may have set.
@@ -105,7 +102,7 @@ type Server struct {
 	sockets []string
 
 	process *exec.Cmd
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // Program finds a program on PATH, or else skips the test, or fails it if CI=true.
@@ -154,16 +151,9 @@ func (s *Server) Start(t testing.TB) {
 	process := exec.Command(s.program, s.args...)
 	process.Dir, process.Stdout, process.Stderr = s.Dir, log, log
 	process.Env = append(os.Environ(), s.env.List()...)
-	dieWithParent(process)
-	started, exited, restarted := make(chan error), make(chan struct{}), s.exited != nil
-	go func() {
-		// The parent that it dies with is this thread, which another test could otherwise take and end.
-		runtime.LockOSThread()
-		defer close(exited)
-		started <- process.Start()
-		_ = process.Wait() // it only ever ends by failing or being killed
-	}()
-	if err := <-started; err != nil {
+	restarted := s.exited != nil
+	exited, err := osthread.StartChild(process)
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.process, s.exited = process, exited
@@ -215,30 +205,3 @@ func (s *Server) Stop() {
 		_ = os.Remove(socket) // not every one is made
 	}
 }
-
-const loopback = "127.0.0.1"
-
-// freePort stays below the ports that the system hands to clients, one of which could
-// otherwise take it before the server starts or while it is stopped.
-func freePort(t testing.TB) string {
-	t.Helper()
-	const first, count = 15000, 15000
-	var err error
-	for range 100 {
-		port := strconv.Itoa(first + int(nextPort.Add(1)%count))
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", net.JoinHostPort(loopback, port)); err == nil {
-			_ = listener.Close()
-			return port
-		}
-	}
-	t.Fatalf("no loopback port is free: %v", err)
-	return ""
-}
-
-// nextPort starts at random, so that test binaries that run side by side keep apart.
-var nextPort = func() *atomic.Uint32 {
-	var next atomic.Uint32
-	next.Store(rand.Uint32N(1 << 30))
-	return &next
-}()
