@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 # GoReleaser reads it too. The second tag leaves Google Cloud Storage's gRPC client out.
 export BUILD_TAGS := embedagent,disable_grpc_modules
 
-.PHONY: build agent install dist release docs demo test test-install test-vm bench lint cross fmt clean
+.PHONY: build agent install dist release docs demo test test-install test-vm fuzz bench lint cross fmt clean
 
 build: agent
 	go build -tags $(BUILD_TAGS) -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
@@ -78,6 +78,10 @@ test-install:
 test-vm:
 	@scripts/tools.sh vm
 	@scripts/test-vm.sh
+
+# Not part of CI, which runs only the seeds. FUZZTIME is for each target, and FUZZ picks some by name.
+fuzz:
+	@scripts/fuzz.sh
 
 # As root. ROUNDS sets how many runs each median is of, and PART picks bake, commands, plan, download or size.
 bench:

@@ -38,6 +38,8 @@ type Layer struct {
 	MediaType types.MediaType
 	DiffID    v1.Hash
 	open      func(context.Context, v1.Hash) (io.ReadCloser, error)
+	// sizes is shared by the layers of a loaded image.
+	sizes *unpackedSizes
 }
 
 func (l Layer) in(b *bucket.Bucket) Layer {
