@@ -20,7 +20,7 @@ import (
 
 const module = "github.com/sandbox-iac/terraform-provider-sandbox"
 
-// TestInstall runs the commands of docs/install.md in an empty home, and then the quickstart.
+// TestInstall runs the commands of docs/guides/install.md in an empty home, and then the quickstart.
 // `make test-install` sets VERSION, and builds the archive first.
 func TestInstall(t *testing.T) {
 	release, public := os.Getenv("VERSION"), publish(t)
@@ -71,12 +71,12 @@ func TestInstall(t *testing.T) {
 	})
 }
 
-// instructions returns the first shell block under a heading of docs/install.md.
+// instructions returns the first shell block under a heading of docs/guides/install.md.
 func instructions(t *testing.T, heading string) string {
 	t.Helper()
-	block := regexp.MustCompile("(?s)\n## " + regexp.QuoteMeta(heading) + "\n.*?```sh\n(.*?)```").FindStringSubmatch(sourceText(t, "docs/install.md"))
+	block := regexp.MustCompile("(?s)\n## " + regexp.QuoteMeta(heading) + "\n.*?```sh\n(.*?)```").FindStringSubmatch(sourceText(t, "docs/guides/install.md"))
 	if block == nil {
-		t.Fatalf("docs/install.md has no commands under %q", heading)
+		t.Fatalf("docs/guides/install.md has no commands under %q", heading)
 	}
 	return block[1]
 }
