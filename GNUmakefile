@@ -13,11 +13,13 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 export CHECKPOINT_DISABLE := 1
 export AWS_EC2_METADATA_DISABLED := true
 export CGO_ENABLED := 0
+# GoReleaser reads it too. The second tag leaves Google Cloud Storage's gRPC client out.
+export BUILD_TAGS := embedagent,disable_grpc_modules
 
-.PHONY: build agent install demo test test-vm test-faults fixtures fuzz bench lint cross fmt clean
+.PHONY: build agent install dist release docs demo test test-install test-vm test-faults fixtures fuzz bench lint cross fmt clean
 
 build: agent
-	go build -tags embedagent,disable_grpc_modules -ldflags '-s -w -X main.version=$(VERSION)' -o "$(BIN)/$(NAME)" .
+	go build -tags $(BUILD_TAGS) -ldflags '-s -w -X main.linkedVersion=$(VERSION)' -o "$(BIN)/$(NAME)" .
 	@ln -sf $(NAME) "$(BIN)/sandboxctl"
 
 agent: $(AGENT)/identity
@@ -38,6 +40,24 @@ install: build
 	done
 	@mkdir -p "$(CTL_DIR)" && install -m 755 "$(BIN)/$(NAME)" "$(CTL_DIR)/sandboxctl" && echo "installed $(CTL_DIR)/sandboxctl"
 
+# The files of a release, unsigned. TARGETS=linux_amd64,darwin_arm64 builds only those.
+dist: agent
+	@scripts/tools.sh dist
+	sed '$(if $(TARGETS),s/targets: .*/targets: [$(TARGETS)]/)' .goreleaser.yaml | \
+		VERSION=$(VERSION) goreleaser release --config - --clean --snapshot --skip sign --parallelism 1 --timeout 3h
+	@rm -rf dist && mkdir dist && mv bin/goreleaser/*.zip bin/goreleaser/*_SHA256SUMS dist
+	@cp terraform-registry-manifest.json dist/$(NAME)_$(VERSION)_manifest.json
+
+# Signs those files and publishes them on GitHub. The release workflow runs it.
+release: agent
+	@git tag --points-at HEAD | grep -qxF 'v$(VERSION)' || { echo 'this commit lacks the tag v$(VERSION); tag it, or correct VERSION in GNUmakefile' >&2; exit 1; }
+	@scripts/tools.sh dist
+	GORELEASER_CURRENT_TAG=v$(VERSION) goreleaser release --clean
+
+docs:
+	@scripts/tools.sh docs
+	scripts/reference.sh write
+
 demo:
 	@scripts/tools.sh demo
 	@$(MAKE) --no-print-directory install PLUGIN_DIR="$(CURDIR)/.demo/plugins"
@@ -46,6 +66,13 @@ demo:
 test:
 	@scripts/tools.sh test
 	@scripts/test.sh
+
+# Not part of CI: it compiles the provider in several ways. All but the archive are of the last commit.
+test-install:
+	@scripts/tools.sh install
+	@scripts/debian-base.sh "$(CURDIR)/.tools/debian"
+	@$(MAKE) --no-print-directory dist TARGETS=$(PLATFORM)
+	VERSION=$(VERSION) go test -tags install -count=1 -timeout 2h -v -run '^TestInstall$$/$(PART)' ./internal/e2e
 
 # Not part of CI: without KVM it takes many minutes.
 test-vm:
@@ -76,6 +103,10 @@ lint: cross
 	@scripts/tools.sh lint
 	go vet ./...
 	golangci-lint run
+	@scripts/tools.sh workflows
+	actionlint
+	@scripts/tools.sh docs
+	scripts/reference.sh check
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./...
@@ -86,4 +117,4 @@ fmt:
 	golangci-lint fmt
 
 clean:
-	rm -rf bin $(AGENT)
+	rm -rf bin dist $(AGENT)
