@@ -54,7 +54,7 @@ linters:
             - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal, desc: it is above this package }
         helper-program:
           list-mode: strict
-          files: ["**/internal/{agent,egress,layer,scratch,secret}/**", "!$test"]
+          files: ["**/internal/{agent,egress,layer,scratch,secret,stream}/**", "!$test"]
           allow:
             - $gostd
             - golang.org/x
@@ -69,6 +69,7 @@ linters:
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/layer
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/scratch
             - github.com/sandbox-iac/terraform-provider-sandbox/internal/secret
+            - github.com/sandbox-iac/terraform-provider-sandbox/internal/stream
   exclusions:
     presets: [std-error-handling]
 

@@ -186,7 +186,7 @@ func (r *instance) Delete(ctx context.Context, req resource.DeleteRequest, resp 
 	}
 	ctx, cancel := withTimeout(ctx, &resp.Diagnostics, "delete", model.Timeouts.Delete)
 	defer cancel()
-	tfschema.OK(&resp.Diagnostics, "Could not delete the sandbox", r.engine.DeleteInstance(ctx, model.ID.ValueString()))
+	tfschema.OK(&resp.Diagnostics, "Could not delete the sandbox", r.engine.DeleteInstance(ctx, model.ID.ValueString(), nil, warnTo(&resp.Diagnostics)))
 }
 
 func (r *instance) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {

@@ -48,16 +48,12 @@ func (b Baker) Bake(ctx context.Context, job Job) (bucket.Details, error) {
 	if err := b.Bucket.Prepare(ctx); err != nil {
 		return bucket.Details{}, err
 	}
+	var details bucket.Details
 	// Held from before the first look at the cache, so that no blob which the bake counts on is collected.
-	ctx, release, err := b.Bucket.Lease(ctx)
-	if err != nil {
-		return bucket.Details{}, err
-	}
-	defer release()
-	details, err := b.bake(ctx, job)
-	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
-		err = fmt.Errorf("%w: %w", cause, err)
-	}
+	err := b.Bucket.Leased(ctx, func(ctx context.Context) (err error) {
+		details, err = b.bake(ctx, job)
+		return err
+	})
 	return details, err
 }
 
@@ -118,10 +114,8 @@ func (b Baker) lastVersion(ctx context.Context, job Job) (details bucket.Details
 	case err != nil:
 		return details, false, err
 	}
-	for _, version := range snapshot.Versions {
-		if version.Digest.String() == job.LastDigest {
-			return b.Bucket.Intact(ctx, version)
-		}
+	if version, kept := snapshot.Version(job.LastDigest); kept {
+		return b.Bucket.Intact(ctx, version)
 	}
 	return details, false, nil
 }

@@ -62,7 +62,7 @@ func (b *Bucket) findVersions(ctx context.Context, digests []v1.Hash) ([]Version
 // is only read, the version is copied with all that it needs there. ParseImage gives both from
 // a snapshot's image.
 func (b *Bucket) PutAlias(ctx context.Context, entry Entry, from *Bucket, digest v1.Hash, mode WriteMode) error {
-	return b.leased(ctx, func(ctx context.Context) error {
+	return b.Leased(ctx, func(ctx context.Context) error {
 		source := from
 		version, err := source.FindVersion(ctx, digest)
 		if errors.Is(err, ErrNotFound) && source != b {

@@ -3,6 +3,7 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -54,15 +55,16 @@ func (b *Bucket) awaitCollectors(ctx context.Context) error {
 	}
 }
 
-func (b *Bucket) leased(ctx context.Context, work func(context.Context) error) error {
+// Leased does work under a lease. When that is lost, the error says so first.
+func (b *Bucket) Leased(ctx context.Context, work func(context.Context) error) error {
 	ctx, release, err := b.Lease(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
 	err = work(ctx)
-	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
-		return context.Cause(ctx)
+	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
+		return fmt.Errorf("%w: %w", cause, err)
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/url"
 	"os"
 	"path"
@@ -54,10 +53,7 @@ type cloudObjects struct{ *cloud }
 
 func (c cloudObjects) Has(ctx context.Context, key string) (bool, error) {
 	_, err := c.attributes(ctx, key)
-	if errors.Is(err, ErrNotFound) {
-		return false, nil
-	}
-	return err == nil, err
+	return err == nil, ignoreNotFound(err)
 }
 
 func (c cloudObjects) Read(ctx context.Context, key string, use func(io.Reader) error) error {
@@ -106,13 +102,7 @@ func fillBuffered(w io.Writer, fill func(io.Writer) error) error {
 	return buffered.Flush()
 }
 
-func (c cloudObjects) Remove(ctx context.Context, key string) error {
-	err := c.do(ctx, func(ctx context.Context, b *blob.Bucket) error { return b.Delete(ctx, c.prefix+key) })
-	if errors.Is(err, ErrNotFound) {
-		return nil
-	}
-	return err
-}
+func (c cloudObjects) Remove(ctx context.Context, key string) error { return c.remove(ctx, key) }
 
 func (c cloudObjects) Written(ctx context.Context, folder string) (map[string]time.Time, error) {
 	times := map[string]time.Time{}
@@ -127,18 +117,13 @@ func (dir fileObjects) path(key string) string {
 
 func (dir fileObjects) Has(_ context.Context, key string) (bool, error) {
 	_, err := os.Stat(dir.path(key))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
+	return err == nil, ignoreNotFound(notFound(err))
 }
 
 func (dir fileObjects) Read(_ context.Context, key string, use func(io.Reader) error) error {
 	file, err := os.Open(dir.path(key))
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w", key, ErrNotFound)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, notFound(err))
 	}
 	defer file.Close()
 	return use(bufio.NewReaderSize(file, objectBufferBytes))
@@ -154,22 +139,20 @@ func (dir fileObjects) Write(_ context.Context, key string, fill func(io.Writer)
 		return err
 	}
 	defer os.Remove(file.Name())
-	if err := errors.Join(fillBuffered(file, fill), file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
+	defer file.Close()
+	if err := errors.Join(fillBuffered(file, fill), file.Chmod(0o644)); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), target)
+	return commit(file, target)
 }
 
 func (dir fileObjects) Remove(_ context.Context, key string) error {
-	if err := os.Remove(dir.path(key)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return removeFile(dir.path(key))
 }
 
 func (dir fileObjects) Written(_ context.Context, folder string) (map[string]time.Time, error) {
-	entries, err := os.ReadDir(dir.path(folder))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	entries, err := listDir(dir.path(folder))
+	if err != nil {
 		return nil, err
 	}
 	times := map[string]time.Time{}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"regexp"
 	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 )
 
 const (
@@ -103,12 +105,10 @@ func (b *backoff) after(ctx context.Context, err error) error {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
+	if !clock.Sleep(ctx, d) {
 		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
 	}
+	return nil
 }
 
 // silence stands in for a context's error, which callers would take for their own deadline.

@@ -98,6 +98,16 @@ func (d Details) Blobs() []Blob {
 // Current is the version that the name stands for.
 func (s Snapshot) Current() Version { return s.Versions[0] }
 
+// Version finds one of the kept versions by its digest.
+func (s Snapshot) Version(digest string) (found Version, kept bool) {
+	for _, version := range s.Versions {
+		if version.Digest.String() == digest {
+			return version, true
+		}
+	}
+	return found, false
+}
+
 func (v Version) isIncomplete() bool { return v.Digest == v1.Hash{} || v.Details.Digest == v1.Hash{} }
 
 func (s Snapshot) check() error {
@@ -154,7 +164,7 @@ func (b *Bucket) Publish(ctx context.Context, entry Entry, details Details, mode
 	if err := next.Retention.Validate(); err != nil {
 		return err
 	}
-	return b.leased(ctx, func(ctx context.Context) error {
+	return b.Leased(ctx, func(ctx context.Context) error {
 		details.Template = b.stored(details.Template)
 		document, err := putDocument(ctx, b, details)
 		if err != nil {

@@ -86,7 +86,7 @@ func (b *Bucket) Template(ctx context.Context, name string) (Template, error) {
 // PutTemplate publishes a template. It fails with ErrNotFound when the template uses an
 // image of this bucket that is not there.
 func (b *Bucket) PutTemplate(ctx context.Context, template Template, mode WriteMode) error {
-	return b.leased(ctx, func(ctx context.Context) error {
+	return b.Leased(ctx, func(ctx context.Context) error {
 		images := b.ownImages(template.Spec)
 		if err := forEach(ctx, images, b.requireImage); err != nil {
 			return err

@@ -140,3 +140,5 @@ func printList[Row interface{ columns() []string }](asJSON bool, header string, 
 	}
 	return table.Flush()
 }
+
+func warn(warning string) { fmt.Fprintln(os.Stderr, "sandboxctl:", warning) }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -37,16 +38,28 @@ func (a *app) doctor() *cobra.Command {
 		for _, note := range found.Notes {
 			fmt.Println(note)
 		}
-		for _, feature := range found.Features {
-			if feature.Enforced {
-				fmt.Printf("ok       %s\n", feature.Name)
-			} else {
-				fmt.Printf("MISSING  %s: %s\n", feature.Name, feature.Fix)
-			}
-		}
+		fmt.Print(featureLines(found.Features))
 		return err
 	}
 	return command
+}
+
+// featureLines gives a fix once, however many features wait for it.
+func featureLines(features []featureDiagnosis) string {
+	var lines strings.Builder
+	firstWithFix := map[string]driver.Feature{}
+	for _, feature := range features {
+		switch first, repeated := firstWithFix[feature.Fix]; {
+		case feature.Enforced:
+			fmt.Fprintf(&lines, "ok       %s\n", feature.Name)
+		case repeated:
+			fmt.Fprintf(&lines, "MISSING  %s: as for %s\n", feature.Name, first)
+		default:
+			firstWithFix[feature.Fix] = feature.Name
+			fmt.Fprintf(&lines, "MISSING  %s: %s\n", feature.Name, feature.Fix)
+		}
+	}
+	return lines.String()
 }
 
 func diagnose(capabilities driver.Capabilities, err error) diagnosis {

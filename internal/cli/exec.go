@@ -17,6 +17,7 @@ import (
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/engine"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 	"github.com/sandbox-iac/terraform-provider-sandbox/templates"
@@ -79,8 +80,12 @@ func (a *app) run() *cobra.Command {
 		if err != nil {
 			return exitError{exitCouldNotRun, fmt.Errorf("--template: %w", err)}
 		}
-		if warning, _ := a.CheckRunnable(command.Context(), driver.Demand{Template: template, Purpose: driver.ForCommand}); warning != "" { // starting it reports any error
-			fmt.Fprintln(os.Stderr, "sandboxctl:", warning)
+		warning, err := a.CheckRunnable(command.Context(), engine.CommandJob{Template: template, Command: spec.Command{User: flags.user}}.Demand())
+		if err != nil {
+			return exitError{exitCouldNotRun, err}
+		}
+		if warning != "" {
+			warn(warning)
 		}
 		return a.execute(command.Context(), "", template, args, flags)
 	}
@@ -100,7 +105,7 @@ func (a *app) findTemplate(ctx context.Context, value string) (spec.Template, er
 		}
 		return spec.ParseTemplate(string(document))
 	}
-	if strings.HasSuffix(value, ".yaml") || strings.HasSuffix(value, ".yml") || strings.HasSuffix(value, ".json") {
+	if spec.IsFileName(value) {
 		return spec.Template{}, fmt.Errorf("there is no file %q", value)
 	}
 	if spec.IsBuiltin(value) || spec.CheckName(value) != nil {

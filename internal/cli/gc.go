@@ -39,7 +39,7 @@ func (c collection) report(what string) {
 }
 
 func (c collection) sandboxes(ctx context.Context, cache bool) error {
-	collected, err := c.CollectSandboxes(ctx, c.dryRun)
+	collected, err := c.CollectSandboxes(ctx, c.dryRun, warn)
 	for _, id := range collected {
 		c.report("sandbox " + id)
 	}

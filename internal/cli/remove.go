@@ -44,5 +44,5 @@ func (a *app) remove(ctx context.Context, id string, target *driver.SnapshotTarg
 	if discard {
 		return a.DiscardInstance(ctx, id)
 	}
-	return a.DeleteInstanceInto(ctx, id, target)
+	return a.DeleteInstance(ctx, id, target, warn)
 }

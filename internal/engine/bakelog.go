@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/agent/clock"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -105,10 +106,8 @@ func (e *Engine) BakeLog(ctx context.Context, name string, follow bool, w io.Wri
 		if offset += copied; err != nil || !more {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, 100*time.Millisecond) {
 			return context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

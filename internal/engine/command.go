@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -90,6 +89,11 @@ func (e *Engine) RunCommand(ctx context.Context, job CommandJob) (result Command
 	if err := job.Secrets.ValidateValues(); err != nil {
 		return result, err
 	}
+	if job.Instance == "" {
+		if _, err := e.CheckRunnable(ctx, job.Demand()); err != nil {
+			return result, err
+		}
+	}
 	mask := secret.NewOutputMatcher(job.Secrets.Values())
 	err = e.InSandbox(ctx, job.Instance, job.Template, func(box *runner.Box) error {
 		if err := job.ValidateUnder(box.Template); err != nil {
@@ -151,31 +155,4 @@ func readOutputs(ctx context.Context, box *runner.Box, job CommandJob, succeeded
 		outputs[path], left = content, left-int64(len(content))
 	}
 	return outputs, nil
-}
-
-// ErrTooLarge means that a file is over the size that the caller would take.
-var ErrTooLarge = errors.New("is over the limit")
-
-// ReadFile returns a whole file, or an error: never a part of one.
-func ReadFile(ctx context.Context, box *runner.Box, containerName, path string, limit int64) ([]byte, error) {
-	container, err := box.In(containerName)
-	if err != nil {
-		return nil, err
-	}
-	content := &boundedBuffer{limit: limit, path: path}
-	err = container.Read(ctx, path, content)
-	return content.buffer.Bytes(), box.Explain(ctx, err)
-}
-
-type boundedBuffer struct {
-	buffer bytes.Buffer
-	limit  int64
-	path   string
-}
-
-func (b *boundedBuffer) Write(data []byte) (int, error) {
-	if int64(b.buffer.Len()+len(data)) > b.limit {
-		return 0, fmt.Errorf("%q %w of %d bytes", b.path, ErrTooLarge, b.limit)
-	}
-	return b.buffer.Write(data)
 }

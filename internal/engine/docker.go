@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"os"
-	"path/filepath"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/docker"
@@ -25,6 +24,6 @@ func (e *Engine) openDocker() (driver.Driver, error) {
 		Host:     e.config.Docker.Host,
 		Runtime:  cmp.Or(e.config.Docker.Runtime, os.Getenv("SANDBOX_DOCKER_RUNTIME")),
 		Network:  cmp.Or(e.config.Docker.Network, os.Getenv("SANDBOX_DOCKER_NETWORK")),
-		CacheDir: filepath.Join(e.config.DataDir, "cache"),
+		CacheDir: e.cacheDir(),
 	})
 }

@@ -72,8 +72,10 @@ func (e *Engine) Launcher() (runner.Launcher, error) {
 
 // Git fetches checkouts by way of the cache directory.
 func (e *Engine) Git() runner.Git {
-	return runner.Git{TempDir: filepath.Join(e.config.DataDir, "cache", "git")}
+	return runner.Git{TempDir: filepath.Join(e.cacheDir(), "git")}
 }
+
+func (e *Engine) cacheDir() string { return filepath.Join(e.config.DataDir, "cache") }
 
 // Capabilities is what the configured driver can do here.
 func (e *Engine) Capabilities(ctx context.Context) (driver.Capabilities, error) {
@@ -137,7 +139,7 @@ func (e *Engine) Bucket(url string) (*bucket.Bucket, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.buckets[url] == nil {
-		staging := filepath.Join(e.config.DataDir, "cache", "uploads")
+		staging := filepath.Join(e.cacheDir(), "uploads")
 		if e.buckets[url], err = bucket.Open(url, bucket.WithKeychain(e.keychain), bucket.WithStagingDir(staging)); err != nil {
 			return nil, err
 		}

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"path"
@@ -72,4 +75,31 @@ func (e *Engine) RemoveFile(ctx context.Context, at FilePlace) error {
 		}
 		return container.Remove(ctx, at.Path)
 	})
+}
+
+// ErrTooLarge means that a file is over the size that the caller would take.
+var ErrTooLarge = errors.New("is over the limit")
+
+// ReadFile returns a whole file, or an error: never a part of one.
+func ReadFile(ctx context.Context, box *runner.Box, containerName, path string, limit int64) ([]byte, error) {
+	container, err := box.In(containerName)
+	if err != nil {
+		return nil, err
+	}
+	content := &boundedBuffer{limit: limit, path: path}
+	err = container.Read(ctx, path, content)
+	return content.buffer.Bytes(), box.Explain(ctx, err)
+}
+
+type boundedBuffer struct {
+	buffer bytes.Buffer
+	limit  int64
+	path   string
+}
+
+func (b *boundedBuffer) Write(data []byte) (int, error) {
+	if int64(b.buffer.Len()+len(data)) > b.limit {
+		return 0, fmt.Errorf("%q %w of %d bytes", b.path, ErrTooLarge, b.limit)
+	}
+	return b.buffer.Write(data)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
@@ -45,7 +44,7 @@ func (e *Engine) openIsola() (driver.Driver, error) {
 	if e.config.Pending.Registries {
 		return nil, ErrPending
 	}
-	return isola.New(isola.Options{URL: e.config.Isola.URL, Store: e.isola, CacheDir: filepath.Join(e.config.DataDir, "cache")})
+	return isola.New(isola.Options{URL: e.config.Isola.URL, Store: e.isola, CacheDir: e.cacheDir()})
 }
 
 // An IsolaExport is a snapshot in Isola's bucket. The zero value is one that is not there.

@@ -14,7 +14,7 @@ func (e *Engine) openKubernetes() (driver.Driver, error) {
 		return nil, ErrPending
 	}
 	options := e.config.Kubernetes.Options
-	options.Registries, options.CacheDir = e.images.Registries, filepath.Join(e.config.DataDir, "cache")
+	options.Registries, options.CacheDir = e.images.Registries, e.cacheDir()
 	return kubernetes.New(options)
 }
 

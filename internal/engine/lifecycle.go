@@ -5,16 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
-	"time"
 
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bake"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/driver/local"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/image"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
@@ -66,44 +58,6 @@ func (e *Engine) StartInstance(ctx context.Context, job InstanceJob) (info drive
 	return info, nil
 }
 
-// prepareTarget finds out now, rather than at the end, that the bucket cannot be
-// written. What it returns means the same from any directory.
-func (e *Engine) prepareTarget(ctx context.Context, target *driver.SnapshotTarget) (*driver.SnapshotTarget, error) {
-	if target == nil {
-		return nil, nil
-	}
-	into, err := e.Bucket(target.Bucket)
-	if err == nil {
-		err = cmp.Or(into.Prepare(ctx), checkNotBaked(ctx, into, target.Name))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("snapshot_on_termination: %w", err)
-	}
-	prepared := &driver.SnapshotTarget{Name: target.Name, Bucket: into.Canonical()}
-	if strings.HasPrefix(prepared.Bucket, "file:") && e.config.Driver != local.Name {
-		prepared.Machine, _ = os.Hostname() // with no name, any machine counts as this one
-	}
-	return prepared, nil
-}
-
-// belongsElsewhere reports whether a sandbox's files must go to a directory on another machine.
-func belongsElsewhere(target *driver.SnapshotTarget) bool {
-	here, _ := os.Hostname()
-	return target != nil && target.Machine != "" && target.Machine != here
-}
-
-// checkNotBaked refuses a name that a resource would take back at its next apply.
-func checkNotBaked(ctx context.Context, in *bucket.Bucket, name string) error {
-	found, err := InspectSnapshot(ctx, in, name, "")
-	if errors.Is(err, bucket.ErrNotFound) {
-		return nil
-	}
-	if err == nil && (found.Snapshot.Alias || (found.Status == SnapshotReady && found.Details.Captured == "")) {
-		return fmt.Errorf("%q is the name of a baked snapshot or an alias in bucket %s; choose another", name, in.URL)
-	}
-	return err
-}
-
 // UpdateInstance changes the labels and the termination snapshot to the job's.
 func (e *Engine) UpdateInstance(ctx context.Context, id string, job InstanceJob) error {
 	instance, err := e.Instance(ctx, id)
@@ -118,14 +72,9 @@ func (e *Engine) UpdateInstance(ctx context.Context, id string, job InstanceJob)
 	return instance.Box.SetMetadata(ctx, metadata)
 }
 
-// DeleteInstance first takes the sandbox's termination snapshot, if it has one, and keeps
+// DeleteInstance first takes the termination snapshot, as target says or else the sandbox, and keeps
 // the sandbox's files when that fails. A sandbox that is gone is no error.
-func (e *Engine) DeleteInstance(ctx context.Context, id string) error {
-	return e.DeleteInstanceInto(ctx, id, nil)
-}
-
-// DeleteInstanceInto is DeleteInstance with target, unless that is nil, in place of the sandbox's own.
-func (e *Engine) DeleteInstanceInto(ctx context.Context, id string, target *driver.SnapshotTarget) error {
+func (e *Engine) DeleteInstance(ctx context.Context, id string, target *driver.SnapshotTarget, warn func(string)) error {
 	target, err := e.prepareTarget(ctx, target)
 	if err != nil {
 		return err
@@ -139,7 +88,7 @@ func (e *Engine) DeleteInstanceInto(ctx context.Context, id string, target *driv
 		return err
 	}
 	if err == nil && cmp.Or(target, box.Termination) != nil {
-		if err := e.snapshotAtTermination(ctx, box, cmp.Or(target, box.Termination)); err != nil {
+		if err := e.snapshotAtTermination(ctx, box, cmp.Or(target, box.Termination), warn); err != nil {
 			return fmt.Errorf("snapshot_on_termination failed, so sandbox %s and its files are kept: %w; "+
 				"fix that and try again, save them elsewhere with `sandboxctl --bucket BUCKET rm --snapshot NAME %[1]s`, "+
 				"or give them up with `sandboxctl rm --discard %[1]s`", id, err)
@@ -160,59 +109,4 @@ func (e *Engine) DiscardInstance(ctx context.Context, id string) error {
 		return err
 	}
 	return d.Delete(ctx, id)
-}
-
-func (e *Engine) snapshotAtTermination(ctx context.Context, box *runner.Box, target *driver.SnapshotTarget) error {
-	into, err := e.Bucket(target.Bucket)
-	if err != nil {
-		return err
-	}
-	platform, err := image.ParsePlatform(box.Containers[spec.MainContainer].Platform)
-	if err != nil {
-		return err
-	}
-	details, err := bake.Baker{Bucket: into, Images: e.images, Launcher: e.Launcher, Log: io.Discard}.Bake(ctx, bake.Job{
-		Entry:  bucket.Entry{Name: target.Name, Description: "The files of " + box.ID() + " at its end.", Labels: box.Labels},
-		Recipe: bake.Recipe{Capture: &bake.Capture{Instance: box.ID(), Stop: true}, Platform: platform, Compression: image.Zstd},
-		Mode:   bucket.Replace,
-	})
-	if err == nil {
-		_, err = e.ExportToIsola(ctx, into, details)
-	}
-	return err
-}
-
-// CollectSandboxes removes what dead processes left, and deletes the sandboxes that have
-// expired, each after its termination snapshot. It returns the IDs of those.
-func (e *Engine) CollectSandboxes(ctx context.Context, dryRun bool) (collected []string, err error) {
-	d, err := e.driver()
-	if err != nil {
-		return nil, err
-	}
-	if !dryRun {
-		err = d.Sweep(ctx)
-	}
-	instances, listErr := e.Instances(ctx, nil)
-	for _, instance := range instances {
-		if instance.Ended == nil || instance.ExpiresAt.IsZero() || time.Now().Before(instance.ExpiresAt) || belongsElsewhere(instance.Metadata.Termination) {
-			continue
-		}
-		var deleteErr error
-		if !dryRun {
-			deleteErr = e.DeleteInstance(ctx, instance.ID)
-		}
-		if err = errors.Join(err, deleteErr); deleteErr == nil {
-			collected = append(collected, instance.ID)
-		}
-	}
-	return collected, errors.Join(err, listErr)
-}
-
-// ClearCache removes the driver's unpacked images.
-func (e *Engine) ClearCache(ctx context.Context) error {
-	d, err := e.driver()
-	if err != nil {
-		return err
-	}
-	return d.ClearCache(ctx)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/stream"
 )
 
 // Guard returns a function that produces what pack does, a tar, and fails as soon as a
@@ -14,26 +16,17 @@ func (m *Matcher) Guard(pack func(io.Writer) error) func(io.Writer) error {
 		return pack
 	}
 	return func(w io.Writer) error {
-		stream, feed := io.Pipe()
-		packed := make(chan struct{})
-		go func() {
-			defer close(packed)
-			feed.CloseWithError(pack(feed))
-		}()
-		err := m.scan(io.TeeReader(stream, w))
-		_ = stream.Close()
-		<-packed
-		return err
+		return stream.Pipe(pack, func(packed io.Reader) error { return m.scan(io.TeeReader(packed, w)) })
 	}
 }
 
-func (m *Matcher) scan(stream io.Reader) error {
-	archive, buffer := tar.NewReader(stream), make([]byte, 256<<10)
+func (m *Matcher) scan(packed io.Reader) error {
+	archive, buffer := tar.NewReader(packed), make([]byte, 256<<10)
 	masker := m.Masking(io.Discard)
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			_, err = io.Copy(io.Discard, stream) // reaches the packer's verdict
+			_, err = io.Copy(io.Discard, packed) // reaches the packer's verdict
 			return err
 		}
 		if err != nil {

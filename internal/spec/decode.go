@@ -111,7 +111,7 @@ func (d *decoder) entries(field string, node *yaml.Node, depth int) []entry {
 		case len(key.Value) > maxKeyBytes:
 			d.fail(field, key, "the key %.40q… is over %d bytes; shorten it", key.Value, maxKeyBytes)
 		case repeated:
-			d.fail(joinField(field, key.Value), key, "is already set on line %d; remove one of the two", first)
+			d.fail(JoinField(field, key.Value), key, "is already set on line %d; remove one of the two", first)
 		default:
 			seen[key.Value] = key.Line
 			own = append(own, entry{key, value})
@@ -124,7 +124,7 @@ func (d *decoder) entries(field string, node *yaml.Node, depth int) []entry {
 		}
 	}
 	for _, e := range own {
-		d.lines[joinField(field, e.key.Value)] = e.key.Line
+		d.lines[JoinField(field, e.key.Value)] = e.key.Line
 	}
 	return own
 }
@@ -133,7 +133,7 @@ func (d *decoder) entries(field string, node *yaml.Node, depth int) []entry {
 func object(known fields) reader {
 	return func(d *decoder, field string, node *yaml.Node) {
 		for _, e := range d.entries(field, node, 0) {
-			name := joinField(field, e.key.Value)
+			name := JoinField(field, e.key.Value)
 			read, ok := known[e.key.Value]
 			switch {
 			case strings.HasPrefix(e.key.Value, "x-") || e.key.Value == "$schema":
@@ -155,7 +155,7 @@ func dictionary[M ~map[string]*T, T any](target *M, element func(**T) reader) re
 		for _, e := range d.entries(field, node, 0) {
 			var value *T
 			if !isNull(e.value) {
-				element(&value)(d, joinField(field, e.key.Value), e.value)
+				element(&value)(d, JoinField(field, e.key.Value), e.value)
 			}
 			(*target)[e.key.Value] = value
 		}

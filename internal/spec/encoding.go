@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"encoding/base64"
 	"fmt"
+	"path"
 	"regexp"
-	"strings"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -42,9 +43,14 @@ func documentText(document string) (string, error) {
 	return string(text), nil
 }
 
+// IsFileName reports whether value ends as the name of a document's file does.
+func IsFileName(value string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(value))
+}
+
 // checkNotFileName catches the name of a file in the place of its text.
 func checkNotFileName(value string) error {
-	if strings.HasSuffix(value, ".yaml") || strings.HasSuffix(value, ".yml") || strings.HasSuffix(value, ".json") {
+	if IsFileName(value) {
 		return fmt.Errorf("%q looks like a file name; pass its text with file(%[1]q), or with filebase64() if it is UTF-16", value)
 	}
 	return nil

@@ -119,3 +119,11 @@ func checkBareDomain(written string) error {
 	}
 	return nil
 }
+
+// Texts writes out a policy's addresses or ranges. It gives nil for none.
+func Texts[T fmt.Stringer](values []T) (written []string) {
+	for _, value := range values {
+		written = append(written, value.String())
+	}
+	return written
+}

@@ -56,7 +56,7 @@ func (ps *Problems) Check(field string, err error) {
 		nested = Problems{{Message: err.Error()}}
 	}
 	for _, p := range nested {
-		p.Field = joinField(field, p.Field)
+		p.Field = JoinField(field, p.Field)
 		*ps = append(*ps, p)
 	}
 }
@@ -69,7 +69,8 @@ func (ps Problems) Err() error {
 	return ps
 }
 
-func joinField(parent, child string) string {
+// JoinField names a nested argument. The parent is empty at the top of a block.
+func JoinField(parent, child string) string {
 	if parent == "" || child == "" {
 		return parent + child
 	}

@@ -42,7 +42,7 @@ func CommandAttributes(defaultOutput string) Attributes {
 // Decode gives a command whose form is unknown a stand-in, so that it does not look empty.
 func (m Command) Decode(d *Decoder, field string) spec.Command {
 	command := spec.Command{
-		Run: d.String(m.Run), Argv: d.Strings(Join(field, "argv"), m.Argv), Code: d.String(m.Code), Shell: d.String(m.Shell),
+		Run: d.String(m.Run), Argv: d.Strings(spec.JoinField(field, "argv"), m.Argv), Code: d.String(m.Code), Shell: d.String(m.Shell),
 		Env: d.StringMap(m.Env), Cwd: d.String(m.Cwd), User: d.String(m.User), Stdin: d.String(m.Stdin),
 		TimeoutSeconds: d.Int64Pointer(m.TimeoutSeconds), MaxOutputBytes: d.Int64Pointer(m.MaxOutputBytes),
 		AllowFailure: d.Bool(m.AllowFailure),
@@ -51,14 +51,6 @@ func (m Command) Decode(d *Decoder, field string) spec.Command {
 		command.Run = placeholder
 	}
 	return command
-}
-
-// Join names a nested argument. The parent is empty at the top of a block.
-func Join(parent, child string) string {
-	if parent == "" {
-		return child
-	}
-	return parent + "." + child
 }
 
 // Files is the arguments that put files in a sandbox before a command.
@@ -79,5 +71,5 @@ func FilesAttributes() Attributes {
 
 // Decode reads no file.
 func (m Files) Decode(d *Decoder, field string) source.Files {
-	return source.Files{Local: d.StringMap(m.Files), Excludes: d.Strings(Join(field, "excludes"), m.Excludes), Inline: d.StringMap(m.InlineFiles)}
+	return source.Files{Local: d.StringMap(m.Files), Excludes: d.Strings(spec.JoinField(field, "excludes"), m.Excludes), Inline: d.StringMap(m.InlineFiles)}
 }

@@ -29,8 +29,8 @@ func CheckBucket(url string) error {
 
 // Validate checks the address. The parent is empty at the top of a block.
 func (m Address) Validate(d *Decoder, parent string) {
-	d.Checked(Join(parent, "name"), m.Name, spec.CheckName)
-	d.Checked(Join(parent, "bucket"), m.Bucket, CheckBucket)
+	d.Checked(spec.JoinField(parent, "name"), m.Name, spec.CheckName)
+	d.Checked(spec.JoinField(parent, "bucket"), m.Bucket, CheckBucket)
 }
 
 // Entry is the attributes of a named record.

@@ -2,7 +2,6 @@ package tfschema
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -94,21 +93,13 @@ func (m Policy) Resolve(d *Decoder) spec.Policy {
 	return policy
 }
 
-func stringsOf[T fmt.Stringer](values []T) types.List {
-	items := make([]string, len(values))
-	for i, value := range values {
-		items[i] = value.String()
-	}
-	return Strings(items)
-}
-
 // Fill takes on a policy's settings, with no nulls.
 func (m *Policy) Fill(policy spec.Policy) {
 	ports := make([]attr.Value, len(policy.AllowedPorts))
 	for i, port := range policy.AllowedPorts {
 		ports[i] = types.Int64Value(int64(port))
 	}
-	m.AllowedEgressCIDRs, m.Nameservers = stringsOf(policy.AllowedEgressCIDRs), stringsOf(policy.Nameservers)
+	m.AllowedEgressCIDRs, m.Nameservers = Strings(spec.Texts(policy.AllowedEgressCIDRs)), Strings(spec.Texts(policy.Nameservers))
 	m.AllowedDomains, m.AllowedPorts = Strings(policy.AllowedDomains), types.ListValueMust(types.Int64Type, ports)
 	m.AllowInternetEgress, m.AllowClusterDNS = types.BoolValue(policy.AllowInternetEgress), types.BoolValue(policy.AllowClusterDNS)
 	m.AllowIPv6Egress, m.Spec = types.BoolValue(policy.AllowIPv6Egress), types.StringValue(policy.Spec())

@@ -118,9 +118,9 @@ func CheckImage(reference string) error {
 }
 
 func (m Container) decode(d *Decoder, field string) spec.SidecarPatch {
-	d.Checked(Join(field, "image"), m.Image, CheckImage)
+	d.Checked(spec.JoinField(field, "image"), m.Image, CheckImage)
 	return spec.SidecarPatch{
-		Image: d.StringPointer(m.Image), Command: d.StringsPointer(Join(field, "command"), m.Command),
+		Image: d.StringPointer(m.Image), Command: d.StringsPointer(spec.JoinField(field, "command"), m.Command),
 		Env: d.NullableMap(m.Env), LimitsPatch: m.Decode(d),
 	}
 }

@@ -1,7 +1,6 @@
 package isola
 
 import (
-	"fmt"
 	"net/netip"
 	"strings"
 
@@ -54,18 +53,11 @@ func networkOf(policy *spec.Policy) *gateway.Network {
 	}
 	network := &gateway.Network{
 		AllowInternetEgress: policy.AllowInternetEgress, AllowClusterDNS: policy.AllowClusterDNS, AllowIPv6Egress: policy.AllowIPv6Egress,
-		AllowedEgressCIDRs: texts(policy.AllowedEgressCIDRs), Nameservers: texts(policy.Nameservers),
+		AllowedEgressCIDRs: spec.Texts(policy.AllowedEgressCIDRs), Nameservers: spec.Texts(policy.Nameservers),
 	}
 	// Given none, Isola would open two public resolvers, through which anything can be sent out.
 	if len(policy.Nameservers) == 0 && !policy.AllowInternetEgress && !policy.AllowClusterDNS {
 		network.Nameservers = []string{"127.0.0.1"}
 	}
 	return network
-}
-
-func texts[T fmt.Stringer](values []T) (written []string) {
-	for _, value := range values {
-		written = append(written, value.String())
-	}
-	return written
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/runner"
-	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source/git"
 	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
 )
 
@@ -20,16 +18,6 @@ func (r *Recipe) Recall(last Summary) bool {
 	}
 	r.Template = captured
 	return true
-}
-
-func (r Recipe) pins(inputs Inputs) (pins bucket.Pins) {
-	if len(inputs.Commits) > 0 {
-		pins.Commits = inputs.Commits
-	}
-	if r.Capture != nil {
-		pins.Captured = r.Template.Spec()
-	}
-	return pins
 }
 
 // capture stores a container's files as an image, returns its digest, and gives the recipe its template.
@@ -72,36 +60,4 @@ func (b Baker) capture(ctx context.Context, recipe *Recipe) (digest string, err 
 	}
 	manifest, _, err := base.WithSteps(b.Bucket, []bucket.Step{changes}).Store(ctx, b.Bucket)
 	return manifest.Digest.String(), err
-}
-
-func (r Recipe) credentials(step Step) git.Credentials {
-	value := func(key string) string { return cmp.Or(r.Secrets.Env[key], r.Secrets.Files[key]) }
-	return git.Credentials{Token: value(step.Git.TokenSecret), SSHKey: value(step.Git.SSHKeySecret), KnownHosts: step.Git.KnownHosts}
-}
-
-// resolveRefs adds to inputs the commit of each git step that has none pinned.
-func (b Baker) resolveRefs(ctx context.Context, recipe Recipe, inputs Inputs) (err error) {
-	for _, step := range recipe.Steps {
-		if step.Git == nil || inputs.Commits[recipe.refKey(step)] != "" {
-			continue
-		}
-		if inputs.Commits[recipe.refKey(step)], err = git.Resolve(ctx, step.Git.Checkout, recipe.credentials(step)); err != nil {
-			return fmt.Errorf("step %q: %w", step.Name, err)
-		}
-	}
-	return nil
-}
-
-func (b Baker) checkOut(ctx context.Context, box *runner.Box, recipe Recipe, step Step, inputs Inputs) error {
-	if step.Git == nil {
-		return nil
-	}
-	made, err := b.Git.CheckOut(ctx, box, runner.CheckoutJob{
-		Checkout: step.Git.Checkout, Credentials: recipe.credentials(step), Commit: inputs.Commits[recipe.refKey(step)],
-		Force: true, // what is there came from the base or an earlier step, which keep it
-	})
-	for _, omission := range made.Omissions {
-		b.Warn(fmt.Sprintf("Step %q: %s", step.Name, omission))
-	}
-	return err
 }

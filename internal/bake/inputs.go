@@ -1,0 +1,45 @@
+package bake
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/source"
+)
+
+// Inputs is what a recipe's local files hold now.
+type Inputs struct {
+	// Steps has the hashes of each step's files. One that is missing has no hash.
+	Steps []source.Hashes
+	// Missing lists the local paths that do not exist.
+	Missing []string
+	// Commits is what the git steps' refs are known to mean, as in bucket.Pins.
+	Commits map[string]string
+}
+
+// ReadInputs hashes every step's files, and keeps the commits that the last version pinned.
+func (r Recipe) ReadInputs(ctx context.Context, last Summary) (Inputs, error) {
+	inputs := Inputs{Commits: map[string]string{}}
+	for _, step := range r.Steps {
+		if step.Git != nil && last.Commits[r.refKey(step)] != "" {
+			inputs.Commits[r.refKey(step)] = last.Commits[r.refKey(step)]
+		}
+		hashes, missing, err := step.Files.Hash(ctx)
+		if err != nil {
+			return inputs, fmt.Errorf("step %q: %w", step.Name, err)
+		}
+		inputs.Steps, inputs.Missing = append(inputs.Steps, hashes), append(inputs.Missing, missing...)
+	}
+	return inputs, nil
+}
+
+// InputHashes maps STEP:PATH to a hash, which is empty for a file that is missing.
+func (r Recipe) InputHashes(inputs Inputs) map[string]string {
+	hashes := map[string]string{}
+	for i, step := range r.Steps {
+		for target := range step.Files.Local {
+			hashes[step.Name+":"+target] = inputs.Steps[i][target]
+		}
+	}
+	return hashes
+}

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+)
+
+// CollectSandboxes removes what dead processes left, and deletes the sandboxes that have
+// expired, each after its termination snapshot. It returns the IDs of those.
+func (e *Engine) CollectSandboxes(ctx context.Context, dryRun bool, warn func(string)) (collected []string, err error) {
+	d, err := e.driver()
+	if err != nil {
+		return nil, err
+	}
+	if !dryRun {
+		err = d.Sweep(ctx)
+	}
+	instances, listErr := e.Instances(ctx, nil)
+	for _, instance := range instances {
+		if instance.Ended == nil || instance.ExpiresAt.IsZero() || time.Now().Before(instance.ExpiresAt) || belongsElsewhere(instance.Metadata.Termination) {
+			continue
+		}
+		var deleteErr error
+		if !dryRun {
+			deleteErr = e.DeleteInstance(ctx, instance.ID, nil, warn)
+		}
+		if err = errors.Join(err, deleteErr); deleteErr == nil {
+			collected = append(collected, instance.ID)
+		}
+	}
+	return collected, errors.Join(err, listErr)
+}
+
+// ClearCache removes the driver's unpacked images.
+func (e *Engine) ClearCache(ctx context.Context) error {
+	d, err := e.driver()
+	if err != nil {
+		return err
+	}
+	return d.ClearCache(ctx)
+}
+
+// collect follows every move of a name. The move has happened, so a failure is only a warning.
+func collect(ctx context.Context, in *bucket.Bucket, warn func(string)) {
+	if _, err := in.Collect(ctx, false); err != nil && ctx.Err() == nil {
+		warn("Old versions could not be collected; the next publish or `sandboxctl gc` tries again: " + err.Error())
+	}
+}

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/bucket"
+	"github.com/sandbox-iac/terraform-provider-sandbox/internal/spec"
+)
+
+// A Result is that of a step or check.
+type Result struct {
+	spec.Result
+	Cached bool
+}
+
+// Results reads a version's results, by the name of the step or check.
+func Results(ctx context.Context, from *bucket.Bucket, details bucket.Details) (map[string]Result, error) {
+	results := map[string]Result{}
+	for _, named := range details.Results {
+		result, err := from.Result(ctx, named.Blob)
+		if err != nil {
+			return nil, err
+		}
+		results[named.Name] = Result{Result: result, Cached: named.Cached}
+	}
+	return results, nil
+}
+
+// A SnapshotStatus says whether a bucket still has what was published.
+type SnapshotStatus string
+
+// The statuses. A plan repairs all but the first.
+const (
+	SnapshotReady SnapshotStatus = "ready"
+	// SnapshotMoved means that the version is whole, but the name stands for another.
+	SnapshotMoved SnapshotStatus = "moved"
+	// SnapshotIncomplete means that the version, or one of its blobs, is gone.
+	SnapshotIncomplete SnapshotStatus = "incomplete"
+)
+
+// An Inspection is one version of a snapshot as its bucket has it now.
+type Inspection struct {
+	Snapshot bucket.Snapshot
+	Status   SnapshotStatus
+	// Version and Details may be zero when the status is SnapshotIncomplete.
+	Version bucket.Version
+	Details bucket.Details
+}
+
+// InspectSnapshot looks at the version with that digest, or at the current one when
+// digest is empty. It gives bucket.ErrNotFound only when the name itself is gone.
+func InspectSnapshot(ctx context.Context, in *bucket.Bucket, name, digest string) (Inspection, error) {
+	snapshot, err := in.Snapshot(ctx, name)
+	if err != nil {
+		return Inspection{}, err
+	}
+	found := Inspection{Snapshot: snapshot, Status: SnapshotIncomplete}
+	version, kept := snapshot.Version(cmp.Or(digest, snapshot.Current().Digest.String()))
+	if !kept {
+		return found, nil
+	}
+	var intact bool
+	found.Version = version
+	found.Details, intact, err = in.Intact(ctx, version)
+	switch {
+	case intact && version.Digest == snapshot.Current().Digest:
+		found.Status = SnapshotReady
+	case intact:
+		found.Status = SnapshotMoved
+	}
+	return found, err
+}
