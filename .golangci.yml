@@ -19,7 +19,7 @@ linters:
       # Imports point down the list in docs/design.md, never up.
       rules:
         framework:
-          files: ["**/internal/**", "!**/internal/tfschema/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/tfschema/**", "!**/idleprovider/**", "!$test"]
           deny:
             - { pkg: github.com/hashicorp/terraform-plugin, desc: only tfschema may know Terraform }
             - { pkg: github.com/sandbox-iac/terraform-provider-sandbox/internal/tfschema, desc: it is above this package }

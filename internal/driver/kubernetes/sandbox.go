@@ -99,13 +99,12 @@ func (s *sandbox) Info(ctx context.Context) (driver.Info, error) {
 		return info, err
 	}
 	condition, err := s.agent(spec.MainContainer).Condition(ctx)
+	info.Ended = resident.Ending(condition.Halt, r.Metadata.Template)
 	if errors.Is(err, wire.ErrBroken) {
 		if ending, _ := s.podEnding(ctx); ending != nil { // otherwise the first error stands
-			info.Ended = ending
-			return info, nil
+			info.Ended, err = ending, nil
 		}
 	}
-	info.Ended = resident.Ending(condition.Halt, r.Metadata.Template)
 	return info, err
 }
 
