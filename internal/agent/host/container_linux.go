@@ -123,6 +123,9 @@ func (c *running) adopt(pidFile string) error {
 		return err
 	}
 	go c.reap()
+	if err := keepRootFlags(pid, c.ReadOnlyRoot); err != nil {
+		return fmt.Errorf("restricting the container's root: %w", err)
+	}
 	if !c.OwnCgroup {
 		return nil
 	}

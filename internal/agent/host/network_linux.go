@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -26,17 +25,14 @@ func createNetwork(rules *egress.Rules) (*egress.Gateway, error) {
 	}
 	var sockets egress.Sockets
 	var interceptErr error
-	done := make(chan error)
-	go func() {
-		// Never unlocked, so the thread ends with the goroutine: it may not return to the host's network.
-		runtime.LockOSThread()
+	err := onDoomedThread(func() error {
 		err := enterNewNetwork()
 		if err == nil {
 			sockets, interceptErr = intercept()
 		}
-		done <- err
-	}()
-	if err := <-done; err != nil {
+		return err
+	})
+	if err != nil {
 		return nil, fmt.Errorf("creating the sandbox's network: %w", err)
 	}
 	if interceptErr != nil && rules == nil {
