@@ -254,7 +254,9 @@ resource "sandbox_snapshot_alias" "stable" {
 	s.apply()
 	image := s.output("image")
 
-	other := s.another(strings.Replace(alias, "SOURCE", strconv.Quote(image), 1) + `
+	same := strings.Replace(alias, "SOURCE", strconv.Quote(image), 1)
+	s.another(strings.Replace(same, "live", "test", 1)).applyFails(fmt.Sprintf("terraform import sandbox_snapshot_alias.stable '%s#stable'", p.url))
+	other := s.another(same + `
 data "sandbox_snapshots" "all" {}
 data "sandbox_snapshots" "live" { labels = { stage = "live" } }
 data "sandbox_templates" "none" {}
@@ -263,7 +265,6 @@ output "all" { value = [for listed in data.sandbox_snapshots.all.snapshots : [li
 output "live" { value = data.sandbox_snapshots.live.names }
 output "none" { value = [data.sandbox_templates.none.names, data.sandbox_templates.none.templates] }
 output "result" { value = data.sandbox_snapshot.stable.results.write.stdout }`)
-	other.applyFails(fmt.Sprintf("terraform import sandbox_snapshot_alias.stable '%s#stable'", p.url))
 	other.expect(1, other.command("import", "sandbox_snapshot_alias.stable", "app"), "import it as a sandbox_snapshot")
 	other.expect(0, other.command("import", "sandbox_snapshot_alias.stable", p.url+"#stable"))
 	other.apply("0 added, 0 changed")
