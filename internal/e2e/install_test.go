@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -14,6 +15,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	gomodule "golang.org/x/mod/module"
+	modzip "golang.org/x/mod/zip"
 
 	. "github.com/sandbox-iac/terraform-provider-sandbox/internal/testenv"
 )
@@ -103,7 +107,9 @@ func publish(t *testing.T) publication {
 	WriteFile(t, filepath.Join(versions, "list"), tag+"\n")
 	WriteFile(t, filepath.Join(versions, tag+".info"), fmt.Sprintf(`{"Version":%q}`, tag))
 	WriteFile(t, filepath.Join(versions, tag+".mod"), Run(t, "git", "-C", p.repository, "show", tag+":go.mod"))
-	Run(t, "git", "-C", p.repository, "archive", "--prefix", module+"@"+tag+"/", "--output", filepath.Join(versions, tag+".zip"), tag)
+	var archive bytes.Buffer
+	Must(t, modzip.CreateFromVCS(&archive, gomodule.Version{Path: module, Version: tag}, Root(), "HEAD", ""))
+	WriteFile(t, filepath.Join(versions, tag+".zip"), archive.String())
 	t.Cleanup(func() {
 		Run(t, "sh", "-c", `chmod -fR u+w "$1@$3"; rm -rf "$1@$3" "$2/@v/$3".* "$2/@v/list"`, "sh",
 			filepath.Join(p.moduleCache, module), filepath.Join(p.moduleCache, "cache", "download", module), tag)
