@@ -94,10 +94,11 @@ fixtures:
 	go test -count=1 -tags fixtures -run '^TestWriteFixture$$' ./internal/e2e
 
 # As root. ROUNDS sets how many runs each median is of, and PART picks bake, commands, plan, download or size.
+# CI=true makes a missing peer a failure.
 bench:
 	@scripts/tools.sh bench
 	@go mod download
-	@GOFLAGS=-tags=bench unshare --net sh -ec 'ip link set lo up; go test -count=1 -timeout 1h -v -run "^TestBench$$/$(PART)" ./internal/e2e'
+	@CI=true GOFLAGS=-tags=bench unshare --net sh -ec 'ip link set lo up; go test -count=1 -timeout 1h -v -run "^TestBench$$/$(PART)" ./internal/e2e'
 
 lint: cross
 	@scripts/tools.sh lint

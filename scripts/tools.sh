@@ -60,11 +60,12 @@ from_conda() {
   warn "installing $2"
   rm -rf "$TOOLS/conda/$1"
   "$conda" create -y -q -p "$TOOLS/conda/$1" --override-channels -c conda-forge "$2" >/dev/null
-  ln -sf "$TOOLS/conda/$1/bin/"${3:-$1} "$TOOLS/bin/$1"
+  ln -sf "$TOOLS/conda/$1/"${3:-bin/$1} "$TOOLS/bin/$1"
+  have "$1" || { warn "$2 has no ${3:-bin/$1}"; return 1; }
 }
 
 terraform() { from_conda terraform terraform=1.15.5; }
-terraform_latest() { from_conda terraform-latest terraform=1.15.5 terraform; } # for actions, whatever is on PATH
+terraform_latest() { from_conda terraform-latest terraform=1.15.5 bin/terraform; } # for actions, whatever is on PATH
 tofu() { from_conda tofu opentofu=1.11.5; }
 
 runtime() {
@@ -167,7 +168,7 @@ bench)
   bucket_servers
   docker_daemon
   terraform
-  from_conda terraform-provider-docker terraform-provider-docker=4.2.0 '../plugins/*/*/docker/*/*/terraform-provider-docker_v*'
+  from_conda terraform-provider-docker terraform-provider-docker=4.2.0 'plugins/*/*/docker/*/*/terraform-provider-docker_v*'
   ;;
 vm)
   debian_base
@@ -178,7 +179,7 @@ install)
   runtime
   debian_base
   from_debian git:git unzip:unzip
-  from_conda terraform-oldest terraform=1.11.2 terraform
+  from_conda terraform-oldest terraform=1.11.2 bin/terraform
   terraform_latest
   tofu
   ;;

@@ -104,8 +104,8 @@ func (b bench) bakes() {
 		},
 		func(int) time.Duration {
 			defer os.RemoveAll(b.path("go"))
-			script := strings.ReplaceAll(strings.Join(goSteps(1), "; "), "tar ", "busybox tar ") + "; tar -c go | zstd -q -1 -T2 >go/packed"
-			return b.timed(b.program("env", "IN="+filepath.Join(b.goParts(), "in"), "sh", "-ec", strings.Replace(script, ">go/packed", ">packed", 1)))
+			script := strings.ReplaceAll(strings.Join(goSteps(1), "; "), "tar ", "busybox tar ") + "; tar -c go | zstd -q -1 -T2 >packed"
+			return b.timed(b.program("env", "IN="+filepath.Join(b.goParts(), "in"), "sh", "-ec", script))
 		})
 	const build = "`docker build`, `docker push`"
 	b.faster("Cold bake and publish", times[0], build, times[2], "3 times faster")
@@ -160,13 +160,13 @@ func (b bench) growth(base string) {
 			began := time.Now()
 			peak := s.peakMiB(s.command("apply", "-auto-approve"))
 			bakes = append(bakes, time.Since(began))
-			b.row(fmt.Sprintf("Peak memory of a bake, %d times the files", copies), fmt.Sprint(peak<<20/1_000_000, " MB"), "", "", "", "250 MB")
+			b.row(fmt.Sprintf("Peak memory of a bake, files × %d", copies), fmt.Sprint(peak<<20/1_000_000, " MB"), "", "", "", "250 MB")
 			starts = append(starts, b.withEmptyCache(func(fresh *stack) time.Duration {
 				return b.timed(fresh.sandboxctl("run", "--image", s.output("image"), "--", "true"))
 			}))
 			return 0
 		})
 	}
-	b.slower("Cold bake of 10 times the files", bakes[1], "Once the files", bakes[0], "10")
-	b.slower("First start of 10 times the files", starts[1], "Once the files", starts[0], "10")
+	b.slower("Cold bake, files × 10", bakes[1], "Files × 1", bakes[0], "10")
+	b.slower("First start, files × 10", starts[1], "Files × 1", starts[0], "10")
 }
