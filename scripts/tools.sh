@@ -154,6 +154,7 @@ test)
   runtime
   debian_base
   from_debian busybox:busybox-static newuidmap:uidmap umoci:umoci git:git ssh:openssh-client skopeo:skopeo ip:iproute2 runsc:runsc
+  from_debian curl:curl wget:wget python3:python3 node:nodejs # what HTTP probes run
   bucket_servers
   docker_daemon
   cluster

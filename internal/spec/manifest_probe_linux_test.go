@@ -64,14 +64,11 @@ func TestAnHTTPProbeUsesWhatTheImageHas(t *testing.T) {
 
 	for _, tool := range []string{"curl", "wget", "python3", "node"} {
 		t.Run(tool, func(t *testing.T) {
-			program, err := exec.LookPath(tool)
-			if err != nil {
-				t.Skip(err)
-			}
+			program := Program(t, tool)
 			dir := t.TempDir()
 			wrapper := fmt.Sprintf("#!/bin/sh\nPATH='%s' exec '%s' \"$@\"\n", os.Getenv("PATH"), program)
 			Must(t, os.WriteFile(filepath.Join(dir, tool), []byte(wrapper), 0o755))
-			_, err = runReady(t, probe("/up?a=1&b=2"), dir)
+			_, err := runReady(t, probe("/up?a=1&b=2"), dir)
 			Must(t, err)
 			_, err = runReady(t, probe("/down"), dir)
 			Fails(t, err, "exit status")
